@@ -1,0 +1,46 @@
+"""Failures that users see. Each has a stable code, a cause, a remedy and an exit status."""
+
+
+class GpuStackError(Exception):
+    exit_status = 1
+
+    def __init__(self, code: str, message: str, remedy: str) -> None:
+        super().__init__(code, message, remedy)
+        self.code = code
+        self.message = message
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class InputError(GpuStackError):
+    """Bad usage, or a bad file from the user."""
+
+    exit_status = 2
+
+
+class NoFitError(GpuStackError):
+    """No versions fit the machine and the request."""
+
+    exit_status = 3
+
+
+class DownloadError(GpuStackError):
+    exit_status = 4
+
+
+class DiskError(GpuStackError):
+    """Disk space, permission, a lock, or a conflict with what is there."""
+
+    exit_status = 5
+
+
+class CheckError(GpuStackError):
+    """An installed stack does not work."""
+
+    exit_status = 6
+
+
+class Cancelled(Exception):
+    """Ends a worker thread early, because the run that it belongs to has stopped."""

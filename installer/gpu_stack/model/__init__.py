@@ -1,0 +1,1 @@
+"""Frozen values that the stages of the pipeline hand to each other. Versions are strings throughout."""

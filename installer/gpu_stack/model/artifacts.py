@@ -1,0 +1,60 @@
+"""Archives, and the sets of them that make up a product."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+Profile = Literal["runtime", "dev", "full"]
+PROFILES: tuple[Profile, ...] = ("runtime", "dev", "full")
+SOURCES = ("wheels", "conda", "nvidia")
+USER_SUPPLIED = "archive"
+"""The source of a file that the user has, or must fetch."""
+
+
+@dataclass(frozen=True)
+class Artifact:
+    component: str
+    """A component's name, or "toolkit" for one archive that holds many."""
+    version: str
+    source: str
+    file: str
+    size: int | None
+    sha256: str | None
+    location: str = ""
+    """Where a source keeps it, whatever the mirror: a wheel's project, a conda subdir, a path under NVIDIA's root."""
+    path: Path | None = None
+    """Set when the file or folder is already on this machine."""
+
+
+@dataclass(frozen=True)
+class Offer:
+    """Everything asked for of one product, from one source."""
+
+    source: str
+    artifacts: tuple[Artifact, ...]
+
+
+@dataclass(frozen=True)
+class Product:
+    name: str
+    """cuda, cudnn, nccl or zlib."""
+    version: str
+    components: tuple[str, ...]
+    offers: tuple[Offer, ...]
+    """The first is the plan; the others are tried in turn when it fails."""
+
+
+@dataclass(frozen=True)
+class UserArchive:
+    """What a file given with --archive turned out to hold."""
+
+    path: Path
+    product: str
+    version: str
+    system: str
+    arch: str | None
+    built_for_cuda: str | None
+    """As precisely as the file tells: 10.2, or 12."""
+    size: int | None
+    sha256: str | None
+    """None for a folder."""

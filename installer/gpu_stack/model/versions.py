@@ -1,0 +1,54 @@
+"""Versions are dotted strings, never decimals: 9.10 is newer than 9.9, and 580.95.05 keeps its zero."""
+
+import re
+from functools import cache
+
+from gpu_stack.errors import InputError
+
+
+@cache
+def version_key(version: str) -> tuple[int, ...]:
+    return tuple(int(part) for part in re.findall(r"[0-9]+", version))
+
+
+def major(version: str) -> int:
+    return version_key(version)[0]
+
+
+def shorten(version: str, parts: int = 2) -> str:
+    """12.6.3 becomes 12.6."""
+    return ".".join(version.split(".")[:parts])
+
+
+def starts_with(version: str, short: str) -> bool:
+    """Whether `short` names `version`: 9.1 names 9.1.1, and not 9.10.2."""
+    wanted = version_key(short)
+    return (*version_key(version), 0, 0, 0)[: len(wanted)] == wanted
+
+
+@cache
+def satisfies(version: str, specifier: str) -> bool:
+    """Tests a version against a PEP 440 specifier. An empty one allows everything."""
+    if not specifier:
+        return True
+    from packaging.specifiers import SpecifierSet
+
+    return SpecifierSet(specifier).contains(version, prereleases=True)
+
+
+def floor_specifier(version: str) -> str:
+    """At least this version, within its major: 7.6.5 gives >=7.6.5,<8."""
+    return f">={version},<{major(version) + 1}"
+
+
+def parse_typed_version(text: str, product: str) -> str:
+    """Reads a version of "cuda" or "cudnn" as people type it: 12, v12.6, cu126, 12.x, "CUDA 12.6"."""
+    typed = text.strip().lower()
+    if product == "cuda" and (flavour := re.fullmatch(r"\+?cu(?:da)?([7-9]|[1-9][0-9])([0-9x])", typed)):
+        # cu12 and cuda12 name a major version; cu92 and cu126 end in a minor one.
+        typed = f"{flavour[1]}.{flavour[2]}"
+    found = re.fullmatch(rf"(?:{product}|cu)?[\s_=-]*v?([0-9]{{1,3}}(?:\.[0-9]{{1,4}}){{0,3}})(?:\.[x*]){{0,2}}", typed)
+    if not found:
+        example = "12, 12.6 or 12.6.3" if product == "cuda" else "9, 9.10, 8.9.7 or none"
+        raise InputError("bad-version", f"--{product} {text!r} is not a version.", f"Write it like {example}.")
+    return ".".join(str(part) for part in version_key(found[1]))
