@@ -1,0 +1,1 @@
+"""Reads ELF and PE files of any system, without loading them."""
