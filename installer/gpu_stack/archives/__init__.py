@@ -1,0 +1,1 @@
+"""Turns every archive format into one stream of checked members."""

@@ -1,0 +1,61 @@
+"""Tells formats by their first bytes, since files get renamed."""
+
+from typing import Literal
+
+Format = Literal["folder", "zip", "wheel", "conda", "tar", "deb", "7z", "exe", "run"]
+Compression = Literal["gzip", "bzip2", "xz", "zstd"]
+
+HEAD = 4096
+SEVEN_ZIP_MAGIC = b"7z\xbc\xaf\x27\x1c"
+_COMPRESSIONS: dict[bytes, Compression] = {
+    b"\x1f\x8b": "gzip",
+    b"BZh": "bzip2",
+    b"\xfd7zXZ\x00": "xz",
+    b"\x28\xb5\x2f\xfd": "zstd",
+}
+_FORMATS: dict[bytes, Format] = {
+    b"PK\x03\x04": "zip",
+    b"PK\x05\x06": "zip",
+    b"!<arch>\ndebian-binary": "deb",
+    SEVEN_ZIP_MAGIC: "7z",
+    b"MZ": "exe",
+}
+_OTHER_THINGS = {
+    b"\x7fELF": "a Linux program or library",
+    b"%PDF": "a PDF document",
+    b"Rar!": "a RAR archive",
+    b"\xed\xab\xee\xdb": "an RPM package",
+    b"#!": "a script",
+    b"version https://git-lfs": "a Git LFS pointer",
+}
+
+
+def is_tar(head: bytes) -> bool:
+    return head[257:262] == b"ustar"
+
+
+def compression_of(head: bytes) -> Compression | None:
+    if is_tar(head):
+        return None
+    return next((name for magic, name in _COMPRESSIONS.items() if head.startswith(magic)), None)
+
+
+def format_of(head: bytes) -> Format | None:
+    """Wheels and conda packages look like any zip or tar from here."""
+    if is_tar(head) or compression_of(head):
+        return "tar"
+    if head.startswith(b"#!") and b"makeself" in head.lower():
+        return "run"
+    return next((name for magic, name in _FORMATS.items() if head.startswith(magic)), None)
+
+
+def what_it_is(head: bytes) -> str:
+    """Completes "The file is ..." for something that we cannot unpack."""
+    if not head:
+        return "empty"
+    if any(tag in head.lower() for tag in (b"<!doctype html", b"<html")):
+        return "a web page (HTML), probably a login or error page, and not an archive"
+    for magic, thing in _OTHER_THINGS.items():
+        if head.startswith(magic):
+            return f"{thing}, and not an archive that can be installed"
+    return "not an archive"

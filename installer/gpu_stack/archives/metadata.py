@@ -1,0 +1,96 @@
+"""What an archive says about itself."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from email.parser import HeaderParser
+from pathlib import Path
+from typing import BinaryIO
+
+from gpu_stack.archives.debs import deb_part
+from gpu_stack.archives.failures import explained
+from gpu_stack.archives.formats import Format
+from gpu_stack.archives.makeself import makeself_label
+from gpu_stack.archives.member import Damaged, Member, whole
+from gpu_stack.archives.reader import opened
+from gpu_stack.archives.stream import FileStream
+from gpu_stack.archives.tars import tar_members
+from gpu_stack.archives.zips import Zip
+
+
+@dataclass(frozen=True)
+class Package:
+    format: Format
+    name: str = ""
+    """Of a wheel, conda package or .deb; the label of a .run."""
+    version: str = ""
+    platform: str = ""
+    """In the format's own words: a wheel's platform tag, a conda subdir, a Debian architecture."""
+    depends: tuple[str, ...] = ()
+    fields: Mapping[str, str] = field(default_factory=dict)
+    """The rest of the metadata, with keys in lower case."""
+
+
+def read_package(path: Path) -> Package:
+    """Reads only the metadata, so it is quick on an archive of any size. Raises InputError."""
+    with explained(str(path)):
+        if path.is_dir():
+            return Package("folder")
+        with opened(path, str(path)) as (file, form):
+            if form == "zip":
+                return _zip_package(Zip(file))
+            if form == "tar":
+                return _conda_package(tar_members(FileStream(file))) or Package("tar")
+            if form == "deb":
+                return _deb_package(file)
+            return Package(form, makeself_label(FileStream(file)) if form == "run" else "")
+
+
+def _zip_package(archive: Zip) -> Package:
+    if archive.format == "conda":
+        return _conda_package(archive.members()) or Package("conda")
+    if archive.format != "wheel":
+        return Package("zip")
+    pairs = [
+        pair
+        for member in archive.members()
+        if re.fullmatch(r"[^/]+\.dist-info/(METADATA|WHEEL)", member.name)
+        for pair in _headers(member)
+    ]
+    fields = dict(pairs)
+    depends = tuple(value for key, value in pairs if key == "requires-dist")
+    platform = fields.get("tag", "").rpartition("-")[2]
+    return Package("wheel", fields.get("name", ""), fields.get("version", ""), platform, depends, fields)
+
+
+def _conda_package(members: Iterator[Member]) -> Package | None:
+    """conda puts info/ first, so another name ends the search."""
+    for member in members:
+        name = member.name.removeprefix("./")
+        if not name.startswith("info/"):
+            break
+        if name == "info/index.json":
+            try:
+                index = json.loads(whole(member.chunks()))
+                fields = {key: str(value) for key, value in index.items()}
+                depends = tuple(map(str, index.get("depends", ())))
+                return Package("conda", fields["name"], fields["version"], fields.get("subdir", ""), depends, fields)
+            except (ValueError, TypeError, AttributeError, KeyError, RecursionError) as error:
+                raise Damaged("its info/index.json cannot be read") from error
+    return None
+
+
+def _deb_package(file: BinaryIO) -> Package:
+    for member in tar_members(deb_part(FileStream(file), "control.tar")):
+        if member.name.removeprefix("./") == "control":
+            fields = dict(_headers(member))
+            depends = tuple(filter(None, map(str.strip, fields.get("depends", "").split(","))))
+            name, version, platform = (fields.get(key, "") for key in ("package", "version", "architecture"))
+            return Package("deb", name, version, platform, depends, fields)
+    raise Damaged("it has no control file")
+
+
+def _headers(member: Member) -> list[tuple[str, str]]:
+    message = HeaderParser().parsestr(whole(member.chunks()).decode(errors="replace"))
+    return [(key.lower(), str(value)) for key, value in message.items()]

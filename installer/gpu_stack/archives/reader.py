@@ -1,0 +1,123 @@
+"""Reads any archive as one stream of checked members."""
+
+import posixpath
+import re
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+from gpu_stack.archives.checks import MOST_NESTING, Totals, Tree, clean_name
+from gpu_stack.archives.failures import explained, not_an_archive
+from gpu_stack.archives.folders import folder_members
+from gpu_stack.archives.formats import HEAD, Format, format_of
+from gpu_stack.archives.member import Damaged, Member, Options, Unsafe
+from gpu_stack.archives.stream import FileStream, Stream
+
+__all__ = ["Member", "Source", "opened", "read_members"]
+
+Source = Path | Callable[[], BinaryIO]
+
+_INNER_PACKAGES: dict[Format, re.Pattern[str]] = {
+    "deb": re.compile(r"var/[^/]*repo[^/]*/[^/]+\.deb"),
+    "run": re.compile(r"run_files/cuda-linux[^/]*\.run"),
+}
+# Installers carry tools and manuals with odd names, links and modes. There, only what is wanted has to pass.
+_INSTALLERS: tuple[Format, ...] = ("deb", "run", "exe", "conda")
+
+
+def read_members(
+    source: Source,
+    name: str,
+    *,
+    scratch: Path,
+    wanted: Callable[[str], bool] = lambda name: True,
+    unpacker: Callable[[], Path] | None = None,
+) -> Generator[Member, None, None]:
+    """Yields the wanted files and links of an archive or folder. Raises InputError, naming it as `name`.
+
+    `wanted` may be asked about a name more than once, and before earlier members are yielded. `scratch` is for
+    7z archives, which are unpacked there first; `unpacker` gives bsdtar when one needs it and none is installed.
+    """
+    options = Options(name, scratch, wanted, unpacker)
+    with explained(name):
+        if isinstance(source, Path) and source.is_dir():
+            yield from _checked("folder", folder_members(source), options, Totals())
+            return
+        with opened(source, name) as (file, form):
+            form, members = _file_members(file, form, options)
+            try:
+                yield from _checked(form, members, options, Totals())
+            finally:
+                members.close()
+
+
+@contextmanager
+def opened(source: Source, name: str) -> Iterator[tuple[BinaryIO, Format]]:
+    if isinstance(source, Path) and source.exists() and not source.is_file():
+        raise not_an_archive(name, b"a device or a pipe")
+    with source.open("rb") if isinstance(source, Path) else source() as file:
+        head = file.read(HEAD)
+        form = format_of(head)
+        if form is None:
+            raise not_an_archive(name, head)
+        file.seek(0)
+        yield file, form
+
+
+def _file_members(file: BinaryIO, form: Format, options: Options) -> tuple[Format, Generator[Member, None, None]]:
+    if form == "zip":
+        from gpu_stack.archives.zips import Zip
+
+        archive = Zip(file)
+        return archive.format, archive.members()
+    if form in ("7z", "exe"):
+        from gpu_stack.archives.sevenzip import sevenzip_members
+
+        return form, sevenzip_members(file, options)
+    return form, _stream_members(FileStream(file), form)
+
+
+def _stream_members(stream: Stream, form: Format) -> Generator[Member, None, None]:
+    from gpu_stack.archives.debs import deb_members
+    from gpu_stack.archives.makeself import makeself_members
+    from gpu_stack.archives.tars import tar_members
+
+    yield from {"deb": deb_members, "run": makeself_members, "tar": tar_members}[form](stream)
+
+
+def _checked(
+    form: Format, members: Iterator[Member], options: Options, totals: Totals, container: str = "", depth: int = 1
+) -> Iterator[Member]:
+    if depth > MOST_NESTING:
+        raise Unsafe(f"it has archives within archives more than {MOST_NESTING} deep")
+    tree = Tree()
+    inner = _INNER_PACKAGES.get(form)
+    for raw in members:
+        name = clean_name(raw.name)
+        totals.add(raw.size)
+        if inner and raw.kind == "file" and inner.fullmatch(name):
+            stream = Stream(raw.chunks())
+            if format_of(stream.peek(HEAD)) != form:
+                raise Damaged(f"{name!r} in it is not a valid package")
+            yield from _checked(
+                form, _stream_members(stream, form), options, totals, posixpath.basename(name), depth + 1
+            )
+            continue
+        is_wanted = options.wanted(name)
+        chunks = partial(_explained_chunks, raw.chunks, options.name)
+        try:
+            member = tree.admit(replace(raw, name=name, container=container, chunks=chunks))
+        except Unsafe:
+            if is_wanted or form not in _INSTALLERS:
+                raise
+            continue
+        if is_wanted:
+            yield member
+
+
+def _explained_chunks(chunks: Callable[[], Iterator[bytes]], name: str) -> Iterator[bytes]:
+    with explained(name):
+        yield from chunks()
