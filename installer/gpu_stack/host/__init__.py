@@ -1,0 +1,1 @@
+"""Calls that differ by operating system. The only package that reads sys.platform."""

@@ -1,0 +1,118 @@
+"""Locks between processes. The system releases them when the holder dies, and they leave nothing on the disk.
+
+They are written here because the holder must be able to remove the very folder that the lock is in.
+"""
+
+import errno
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from gpu_stack.errors import DiskError
+from gpu_stack.host.files import StrPath, make_folders, plain_path
+
+_PAUSE = 0.02
+
+
+@contextmanager
+def file_lock(path: StrPath, timeout: float) -> Iterator[None]:
+    """Makes the lock file and its folders, and removes the file afterwards. A negative timeout waits for ever."""
+    folder = os.path.dirname(os.path.abspath(path))
+    for _ in _attempts(timeout, folder):
+        try:
+            make_folders(folder)
+            descriptor = os.open(path, os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0), 0o644)
+        except FileNotFoundError:
+            if any(os.path.islink(parent) and not os.path.exists(parent) for parent in _lineage(folder)):
+                raise
+            continue  # The last holder has just removed the folder.
+        except PermissionError:
+            if sys.platform == "win32" and os.path.lexists(path):
+                continue  # It is being deleted.
+            raise
+        if _try_lock(descriptor, path):
+            break
+    try:
+        yield
+    finally:
+        # Windows deletes only a file that nobody has open. Elsewhere it has to go while we still hold it.
+        if sys.platform == "win32":
+            os.close(descriptor)
+        try:
+            with suppress(OSError):
+                os.unlink(path)
+        finally:
+            if sys.platform != "win32":
+                os.close(descriptor)
+
+
+@contextmanager
+def edit_lock(place: str, timeout: float = 30) -> Iterator[None]:
+    """Guards a short edit where no lock file belongs: in a folder of the user's, or in the registry."""
+    if sys.platform == "win32":
+        import zlib
+
+        from gpu_stack.host import win32
+
+        name = f"gpu-stack-{zlib.crc32(os.fsencode(plain_path(place).lower())):08x}"
+        for _ in _attempts(timeout, place):
+            with win32.mutex(name, _PAUSE) as won:
+                if won:
+                    yield
+                    return
+    else:
+        for _ in _attempts(timeout, place):
+            descriptor = os.open(place, os.O_RDONLY)
+            if _try_lock(descriptor, place):
+                break
+        try:
+            yield
+        finally:
+            os.close(descriptor)
+
+
+def _lineage(folder: str) -> list[str]:
+    parent = os.path.dirname(folder)
+    return [folder] if parent == folder else [folder, *_lineage(parent)]
+
+
+def _attempts(timeout: float, place: str) -> Iterator[None]:
+    deadline = time.monotonic() + timeout
+    yield
+    while timeout < 0 or time.monotonic() < deadline:
+        time.sleep(_PAUSE)
+        yield
+    raise DiskError(
+        "locked",
+        f"Another install-gpu-stack is working in {plain_path(place)}.",
+        "Wait for it to finish, then run the command again.",
+    )
+
+
+def _try_lock(descriptor: int, path: StrPath) -> bool:
+    """Closes the descriptor unless it now holds the lock."""
+    won = False
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        # A lock on a file that was removed meanwhile would keep nobody out.
+        won = os.path.samestat(os.fstat(descriptor), os.stat(path))
+    except (BlockingIOError, PermissionError, FileNotFoundError):
+        pass
+    except OSError as error:
+        # Some cluster filesystems are mounted with no locks at all. Refusing would leave their users with nothing.
+        won = error.errno in (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP)
+        if not won:
+            raise
+    finally:
+        if not won:
+            os.close(descriptor)
+    return won

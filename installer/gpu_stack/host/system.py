@@ -1,0 +1,103 @@
+"""Which system this is, who is running us, and where that user's folders are."""
+
+import os
+import sys
+from pathlib import Path
+
+from gpu_stack.errors import DiskError, InputError
+from gpu_stack.model.machine import Places
+from gpu_stack.model.platform import LINUX, LINUX_ARM, PLATFORMS, WINDOWS, Platform
+
+IS_WINDOWS = sys.platform == "win32"
+_APP = "gpu-stack"
+
+
+def current_platform() -> Platform:
+    if sys.platform == "win32":
+        # A 32-bit Python on 64-bit Windows finds the real processor in the first of these.
+        machine = os.environ.get("PROCESSOR_ARCHITEW6432") or os.environ.get("PROCESSOR_ARCHITECTURE", "AMD64")
+    else:
+        machine = os.uname().machine
+    known = {("linux", "x86_64"): LINUX, ("linux", "aarch64"): LINUX_ARM, ("win32", "amd64"): WINDOWS}
+    try:
+        return known[sys.platform, machine.lower()]
+    except KeyError:
+        raise InputError(
+            "unsupported-platform",
+            f"CUDA cannot be installed on this system ({sys.platform}, {machine}).",
+            f"To plan or download for another machine, add --platform with one of: {', '.join(PLATFORMS)}.",
+        ) from None
+
+
+def user_places() -> Places:
+    """Under sudo these are the target user's folders, even where HOME still names the caller's."""
+    import platformdirs
+
+    dirs = platformdirs.PlatformDirs(_APP, appauthor=False)
+    home = Path.home()
+    own_home = _home_under_sudo(home)
+    if own_home is not None:
+        defaults = (".local/share", ".cache", ".local/state", ".config")
+        return Places(own_home, *(own_home / folder / _APP for folder in defaults))
+    return Places(home, dirs.user_data_path, dirs.user_cache_path, dirs.user_state_path, dirs.user_config_path)
+
+
+def _home_under_sudo(home: Path) -> Path | None:
+    """Our own home, when sudo has left HOME or an XDG variable pointing at someone else's folder."""
+    if sys.platform == "win32":
+        return None
+    else:
+        user = os.geteuid()
+        if os.environ.get("SUDO_UID", str(user)) == str(user):
+            return None
+        if _owner_of(home) != user:
+            import pwd
+
+            return Path(pwd.getpwuid(user).pw_dir)
+        inherited = (os.environ.get(f"XDG_{kind}_HOME") for kind in ("DATA", "CACHE", "STATE", "CONFIG"))
+        return home if any(folder and _owner_of(Path(folder)) != user for folder in inherited) else None
+
+
+def _owner_of(path: Path) -> int:
+    return next(folder for folder in (path, *path.parents) if os.path.exists(folder)).stat().st_uid
+
+
+def is_administrator() -> bool:
+    if sys.platform == "win32":
+        import ctypes
+
+        return bool(ctypes.windll.shell32.IsUserAnAdmin())
+    else:
+        return os.geteuid() == 0
+
+
+def glibc_version() -> str | None:
+    """None on Windows, and with another C library such as musl."""
+    if sys.platform == "win32":
+        return None
+    else:
+        try:
+            answer = os.confstr("CS_GNU_LIBC_VERSION")
+        except (OSError, ValueError):
+            return None
+        return answer.split()[-1] if answer else None
+
+
+def refresh_loader_cache() -> None:
+    import shutil
+    import subprocess
+
+    program = shutil.which("ldconfig", path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"]))
+    if program is None:
+        reason = "ldconfig was not found"
+    else:
+        # Without -X it would also make links in every library folder, which no log would know about.
+        result = subprocess.run([program, "-X"], stdin=subprocess.DEVNULL, capture_output=True, check=False)
+        if result.returncode == 0:
+            return
+        reason = result.stderr.decode(errors="replace").strip() or f"ldconfig ended with status {result.returncode}"
+    raise DiskError(
+        "ldconfig-failed",
+        f"Cannot refresh the system's list of libraries: {reason}.",
+        "Run `sudo ldconfig` to see what is wrong, or use --env user, which does not need it.",
+    )
