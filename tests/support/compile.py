@@ -1,6 +1,8 @@
 """Builds stand-in libraries and programs from C, for the system that the tests run on."""
 
 import subprocess
+import tempfile
+from pathlib import Path
 
 from tests.support.requirements import ON_WINDOWS, require_program
 
@@ -9,8 +11,11 @@ def compile_c(source, output, *flags, shared=True):
     """Compiles the text `source` to the path `output`. On Windows every function of a library is exported."""
     output.parent.mkdir(parents=True, exist_ok=True)
     kind = ["-shared", "-fPIC"] if shared else []
-    command = [require_program("gcc"), *kind, "-x", "c", "-", "-x", "none", "-o", str(output), *map(str, flags)]
-    subprocess.run(command, input=source.encode(), check=True)
+    # The gcc.exe of scripts/wine.sh cannot read a source from standard input.
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "source.c")
+        file.write_text(source, encoding="utf-8")
+        subprocess.run([require_program("gcc"), *kind, str(file), "-o", str(output), *map(str, flags)], check=True)
     return output
 
 
