@@ -22,6 +22,7 @@ _FORMATS: dict[bytes, Format] = {
 }
 _OTHER_THINGS = {
     b"\x7fELF": "a Linux program or library",
+    b"MZ": "a Windows program or library",
     b"%PDF": "a PDF document",
     b"Rar!": "a RAR archive",
     b"\xed\xab\xee\xdb": "an RPM package",

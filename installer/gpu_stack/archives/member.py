@@ -37,6 +37,8 @@ class Member:
 @dataclass(frozen=True)
 class Options:
     name: str
+    path: Path | None
+    """Set when the whole archive is on disk already."""
     scratch: Path
     wanted: Callable[[str], bool]
     unpacker: Callable[[], Path] | None

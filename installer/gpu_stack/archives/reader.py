@@ -38,10 +38,10 @@ def read_members(
 ) -> Generator[Member, None, None]:
     """Yields the wanted files and links of an archive or folder. Raises InputError, naming it as `name`.
 
-    `wanted` may be asked about a name more than once, and before earlier members are yielded. `scratch` is for
-    7z archives, which are unpacked there first; `unpacker` gives bsdtar when one needs it and none is installed.
+    `wanted` may be asked about a name more than once, and before earlier members are yielded. `scratch` and
+    `unpacker`, which gives bsdtar when none is installed, serve only for 7z archives that py7zr cannot decode.
     """
-    options = Options(name, scratch, wanted, unpacker)
+    options = Options(name, source if isinstance(source, Path) else None, scratch, wanted, unpacker)
     with explained(name):
         if isinstance(source, Path) and source.is_dir():
             yield from _checked("folder", folder_members(source), options, Totals())

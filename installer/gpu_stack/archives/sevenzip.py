@@ -1,0 +1,178 @@
+"""7z archives, also behind the stub of a Windows installer, which is never run."""
+
+import io
+import re
+import stat
+import struct
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from itertools import groupby
+from typing import Any, BinaryIO, cast
+
+import py7zr
+from isal.isal_zlib import crc32
+from py7zr.compressor import SevenZipDecompressor
+from py7zr.exceptions import PasswordRequired, UnsupportedCompressionMethodError
+from py7zr.py7zr import ArchiveFile
+
+from gpu_stack.archives import programs
+from gpu_stack.archives.checks import LONGEST_NAME, Totals, clean_name
+from gpu_stack.archives.failures import not_an_archive
+from gpu_stack.archives.formats import SEVEN_ZIP_MAGIC
+from gpu_stack.archives.member import CUT_SHORT, Damaged, Encrypted, Member, Options, whole
+from gpu_stack.archives.stream import CHUNK, Stream
+from gpu_stack.archives.tars import tar_members
+from gpu_stack.errors import Cancelled, GpuStackError
+
+_LONGEST_STUB = 32 * 2**20
+_START_HEADER = struct.Struct("<8xIQQ4x")
+_UNIX_MODE = 0x8000
+# py7zr reads a block for every piece that it returns, so the piece is much larger lest input pile up.
+_BLOCK, _PIECE = 32 * 1024, 2 * 2**20
+
+Content = Callable[[], Iterator[bytes]]
+
+
+class _Payload(io.RawIOBase):
+    """The file from an offset on."""
+
+    def __init__(self, file: BinaryIO, offset: int) -> None:
+        self._file = file
+        self._offset = offset
+        file.seek(offset)
+
+    def read(self, size: int = -1) -> bytes:
+        return self._file.read(size)
+
+    def seek(self, position: int, whence: int = io.SEEK_SET) -> int:
+        return self._file.seek(position + self._offset * (whence == io.SEEK_SET), whence) - self._offset
+
+
+def sevenzip_members(file: BinaryIO, options: Options) -> Generator[Member, None, None]:
+    payload = cast(BinaryIO, _Payload(file, _payload_offset(file, options.name)))
+    with _py7zr_failures():
+        archive = py7zr.SevenZipFile(payload)
+    if archive.needs_password():
+        raise Encrypted
+    Totals().add(sum(entry.uncompressed for entry in archive.files), len(archive.files))
+    entries = [entry for entry in archive.files if clean_name(entry.filename) and not entry.is_directory]
+    if all(_is_supported(folder) for folder in _blocks(archive)):
+        yield from _by_py7zr(archive, payload, entries)
+    else:
+        wanted = [entry for entry in entries if options.wanted(clean_name(entry.filename))]
+        if wanted:
+            yield from _by_program(payload, entries, wanted, options)
+
+
+def _payload_offset(file: BinaryIO, name: str) -> int:
+    """The stub's own code holds the signature too; only a real header has the right checksum."""
+    head = b""
+    while len(head) < _LONGEST_STUB and (more := file.read(4 * CHUNK)):
+        head += more
+        for match in re.finditer(re.escape(SEVEN_ZIP_MAGIC), head):
+            header = head[match.start() : match.start() + _START_HEADER.size]
+            if len(header) == _START_HEADER.size:
+                crc, list_offset, list_size = _START_HEADER.unpack(header)
+                if crc == crc32(header[12:]):
+                    if match.start() + len(header) + list_offset + list_size > file.seek(0, io.SEEK_END):
+                        raise Damaged(CUT_SHORT)
+                    return match.start()
+    if head.startswith(SEVEN_ZIP_MAGIC):
+        raise Damaged("its header is not valid")
+    raise not_an_archive(name, head[:2])
+
+
+@contextmanager
+def _py7zr_failures() -> Iterator[None]:
+    try:
+        yield
+    except PasswordRequired as error:
+        raise Encrypted from error
+    except (GpuStackError, Cancelled):
+        raise
+    except Exception as error:  # On bad bytes py7zr passes on whatever its parser and decoders raise.
+        raise Damaged(f"it cannot be decompressed ({error})") from error
+
+
+def _blocks(archive: py7zr.SevenZipFile) -> list[Any]:
+    """7z compresses many files as one block, which the format calls a folder."""
+    streams = archive.header.main_streams
+    return list(streams.unpackinfo.folders) if streams else []
+
+
+def _is_supported(block: Any) -> bool:
+    with _py7zr_failures():
+        try:
+            SevenZipDecompressor(block.coders, 0, block.unpacksizes, None)
+        except UnsupportedCompressionMethodError:
+            return False
+    return True
+
+
+def _by_py7zr(archive: py7zr.SevenZipFile, payload: BinaryIO, entries: list[ArchiveFile]) -> Iterator[Member]:
+    yield from (_member(entry, lambda: iter(())) for entry in entries if entry.emptystream)
+    filled = (entry for entry in entries if not entry.emptystream)
+    numbers = {id(block): number for number, block in enumerate(_blocks(archive))}
+    for number, group in groupby(filled, lambda entry: numbers[id(entry.folder)]):
+        yield from _sliced(Stream(_decoded_block(archive, payload, number)), list(group))
+
+
+def _decoded_block(archive: py7zr.SevenZipFile, payload: BinaryIO, number: int) -> Iterator[bytes]:
+    with _py7zr_failures():
+        block, packs = _blocks(archive)[number], archive.header.main_streams.packinfo
+        decoder = SevenZipDecompressor(block.coders, packs.packsizes[number], block.unpacksizes, None, None, _BLOCK)
+        payload.seek(archive.afterheader + packs.packpos + packs.packpositions[number])
+        left = block.get_unpack_size()
+        while left > 0:
+            consumed = decoder.consumed
+            data = decoder.decompress(payload, min(left, _PIECE))
+            if not data and decoder.consumed == consumed:
+                return
+            left -= len(data)
+            yield bytes(data)
+
+
+def _by_program(
+    payload: BinaryIO, entries: list[ArchiveFile], wanted: list[ArchiveFile], options: Options
+) -> Iterator[Member]:
+    """py7zr lacks BCJ2, which NVIDIA's installers use. The program only decodes to a pipe, and makes no file."""
+    names = [entry.filename for entry in wanted]
+    if seven_zip := programs.find_seven_zip():
+        # A name that 7-Zip might read in another way would shift every file after it.
+        exact = all(map(programs.is_plain, names)) and len({name.lower() for name in names}) == len(names)
+        with closing(programs.seven_zip_contents(seven_zip, payload, names if exact else None, options)) as output:
+            yield from _sliced(Stream(output), wanted if exact else entries)
+    else:
+        with closing(programs.bsdtar_as_tar(programs.find_bsdtar(options), payload, names, options)) as output:
+            yield from tar_members(Stream(output))
+
+
+def _sliced(stream: Stream, entries: list[ArchiveFile]) -> Iterator[Member]:
+    """Cuts files out of their joined content. Nothing is decoded beyond the last that is read."""
+    position = 0
+    for entry in entries:
+        yield _member(entry, partial(_content, stream, position, entry))
+        position += entry.uncompressed
+
+
+def _content(stream: Stream, position: int, entry: ArchiveFile) -> Iterator[bytes]:
+    if not entry.uncompressed:
+        return
+    stream.seek(position)
+    crc = 0
+    for data in stream.take(entry.uncompressed):
+        crc = crc32(data, crc)
+        yield data
+    if entry.crc32 not in (None, crc):
+        raise Damaged(f"{entry.filename!r} does not match its checksum")
+
+
+def _member(entry: ArchiveFile, content: Content) -> Member:
+    attributes = entry.file_properties().get("attributes") or 0
+    mode = attributes >> 16 if attributes & _UNIX_MODE else 0
+    if stat.S_ISLNK(mode):
+        return Member(entry.filename, "symlink", target=whole(content(), LONGEST_NAME).decode(errors="replace"))
+    if stat.S_IFMT(mode) not in (0, stat.S_IFREG) or attributes & stat.FILE_ATTRIBUTE_REPARSE_POINT:
+        return Member(entry.filename, "special")
+    return Member(entry.filename, "file", entry.uncompressed, stat.S_IMODE(mode), chunks=content)
