@@ -1,0 +1,1 @@
+"""What can be installed, and from where. It never uses the network."""

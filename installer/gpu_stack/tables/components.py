@@ -1,0 +1,119 @@
+"""One set of component names for every source: what each needs, and which packages hold it."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from gpu_stack.errors import InputError
+from gpu_stack.model.artifacts import PROFILES, Profile
+from gpu_stack.model.platform import Platform
+from gpu_stack.model.versions import version_key
+from gpu_stack.tables import load_manifest
+from gpu_stack.text import did_you_mean
+
+TOOLKIT = "toolkit"
+"""Stands in for a component's name on one archive that holds many."""
+
+
+def component_names() -> tuple[str, ...]:
+    return tuple(_components())
+
+
+def canonical(name: str) -> str:
+    """Our name for a component, given as any source spells it: cuda_nvcc, libcublas, nvidia-cudnn-cu12."""
+    names = {alias: known for known, facts in _components().items() for alias in (known, *facts.get("aliases", ()))}
+    typed = re.sub(r"[-\s]", "_", name.strip().lower())
+    bare = re.sub(r"^(nvidia_)?(cuda_|lib(?!device))?|_cu[0-9]+$", "", typed)
+    if bare not in names:
+        raise InputError(
+            "unknown-component",
+            f"There is no component called {name!r}.",
+            f"{did_you_mean(bare, names)}The components are: {', '.join(sorted(_components()))}.",
+        )
+    return names[bare]
+
+
+def product_of(name: str) -> str:
+    return str(_components()[name].get("product", "cuda"))
+
+
+def exists_in(name: str, cuda: str, platform: Platform) -> bool:
+    return name in _components() and _holds(_components()[name], cuda, platform, "full")
+
+
+def profile_components(profile: Profile, cuda: str, platform: Platform) -> tuple[str, ...]:
+    """What a source must have to serve this profile."""
+    required = _select(_table()["profiles"], cuda, platform, profile)
+    return with_dependencies([name for name in required if exists_in(name, cuda, platform)], cuda, platform, profile)
+
+
+def profile_extras(profile: Profile, cuda: str, platform: Platform) -> tuple[str, ...]:
+    """What the profile also takes, from a source that has it."""
+    extras = _select(_table()["profiles"], cuda, platform, profile, optional=True)
+    return tuple(name for name in extras if exists_in(name, cuda, platform))
+
+
+def with_dependencies(names: Iterable[str], cuda: str, platform: Platform, profile: Profile) -> tuple[str, ...]:
+    """These components and all that they need, of any product, in the table's order."""
+    found: set[str] = set()
+    waiting = list(names)
+    while waiting:
+        name = waiting.pop()
+        if name not in found:
+            found.add(name)
+            waiting += _select(_components()[name].get("needs", ()), cuda, platform, profile)
+    return tuple(name for name in _components() if name in found)
+
+
+def packages_of(
+    name: str, source: str, cuda: str, platform: Platform, profile: Profile, *, optional: bool = False
+) -> tuple[str, ...]:
+    """A source's packages that make up a component. Empty when that source cannot serve it."""
+    if name in _select(_table()["lacks"].get(source, ()), cuda, platform, profile):
+        return ()
+    return tuple(_select(_components()[name].get(source, ()), cuda, platform, profile, optional=optional))
+
+
+def toolkit_serves(source: str, names: Iterable[str], profile: Profile) -> bool:
+    """Whether a source's whole-toolkit archive has these. NVIDIA's has everything; conda's only libraries."""
+    libraries = _table()["runtime_toolkits"].get(source)
+    return libraries is None or (profile == "runtime" and set(names) <= set(libraries))
+
+
+def package_names(source: str, product: str) -> set[str]:
+    """Every package that the product ever takes from this source."""
+    return {
+        package
+        for name, facts in _components().items()
+        if product_of(name) == product
+        for item in facts.get(source, ())
+        for package in ([item] if isinstance(item, str) else item["names"])
+    }
+
+
+def _table() -> Any:
+    return load_manifest("components")
+
+
+def _components() -> dict[str, Any]:
+    components: dict[str, Any] = _table()["components"]
+    return components
+
+
+def _select(
+    items: Iterable[Any], cuda: str, platform: Platform, profile: Profile, *, optional: bool = False
+) -> Iterator[str]:
+    for item in items:
+        rule = {"names": [item]} if isinstance(item, str) else item
+        if bool(rule.get("optional")) == optional and _holds(rule, cuda, platform, profile):
+            yield from rule["names"]
+
+
+def _holds(rule: dict[str, Any], cuda: str, platform: Platform, profile: Profile) -> bool:
+    release = version_key(cuda)
+    return (
+        release >= version_key(rule.get("since", "0"))
+        and ("before" not in rule or release < version_key(rule["before"]))
+        and rule.get("system", platform.system) == platform.system
+        and PROFILES.index(profile) >= PROFILES.index(rule.get("profile", "runtime"))
+    )
