@@ -1,0 +1,72 @@
+"""Drivers and GPUs as people type them and as tools print them."""
+
+import re
+
+from gpu_stack.errors import InputError
+from gpu_stack.model.machine import Gpu
+from gpu_stack.model.platform import Platform
+from gpu_stack.model.versions import major
+from gpu_stack.tables.drivers import is_jetson_driver
+from gpu_stack.tables.gpus import gpu_with_pci_id, model_names, models_named
+from gpu_stack.text import did_you_mean
+
+DRIVER = r"[0-9]{2,4}\.[0-9]{1,3}(?:\.[0-9]{1,3})?(?![0-9])"
+CAPABILITY = r"(?:[1-9]|[12][0-9])\.[0-9](?![0-9])"
+
+_NOT_A_NAME = re.compile(r"|\[.*]|N/A|ERR!|Unknown.*|\?+.*")
+_DEVICE_MANAGER_FORM = re.compile(r"[0-9]{1,2}\.[0-9]{1,2}\.1([0-9])\.([0-9]{1,4})")
+_TYPED_CAPABILITY = re.compile(r"(?:sm|cc|compute)?[ _-]?([1-9]|1[0-9]|2[0-9](?=\.))\.?([0-9])[af]?(?:\+ptx)?")
+_FIRST_BRANCH_WITH_CUDA = 100
+_HIGHEST_PLAUSIBLE_CUDA = 20
+_HOW_TO_ASK = "`nvidia-smi --query-gpu=compute_cap --format=csv` prints it."
+
+
+def gpu_name(printed: str) -> str | None:
+    """None for what nvidia-smi prints in place of a name that it cannot get."""
+    return None if _NOT_A_NAME.fullmatch(printed.strip()) else printed.strip()
+
+
+def parse_driver(text: str, platform: Platform) -> str:
+    """Reads --driver: 551.78, 580.95.05, a branch such as R535, or Device Manager's 31.0.15.5178."""
+    typed = text.strip().lower().lstrip("vr")
+    if windows := _DEVICE_MANAGER_FORM.fullmatch(typed):
+        digits = windows[1] + windows[2].zfill(4)
+        return f"{digits[:3]}.{digits[3:]}"
+    remedy = 'Give the "Driver Version" that nvidia-smi prints, like 580.95.05 or 551.78.'
+    if not re.fullmatch(rf"{DRIVER}|[0-9]{{1,4}}|[0-9]\.[0-9]", typed):
+        raise InputError("bad-driver", f"{text!r} is not an NVIDIA driver version.", remedy)
+    if major(typed) < _HIGHEST_PLAUSIBLE_CUDA:
+        raise InputError("bad-driver", f"{text!r} looks like a CUDA version, not a driver version.", remedy)
+    if major(typed) < _FIRST_BRANCH_WITH_CUDA and not is_jetson_driver(typed, platform):
+        raise InputError(
+            "bad-driver",
+            f"{text!r} is not the version of a desktop or server driver.",
+            f"{remedy} A Jetson has such numbers, and gets its CUDA from NVIDIA's JetPack.",
+        )
+    return typed
+
+
+def parse_gpu(text: str) -> Gpu:
+    """Reads --gpu: a compute capability (8.6, sm_86, 86), a name, or a PCI id (10de:2684)."""
+    typed = text.strip()
+    if found := _TYPED_CAPABILITY.fullmatch(typed.lower().replace(",", ".")):
+        # 12 could be 1.2 or 12.0, and only the second is any use with CUDA today.
+        short = re.fullmatch("1[0-9]", typed)
+        return Gpu(None, f"{typed}.0" if short else f"{found[1]}.{found[2]}")
+    if typed.lower().startswith("10de:") and (gpu := gpu_with_pci_id(typed[5:])):
+        return gpu
+    models = {} if re.fullmatch(r"[0-9.]{0,2}|[0-9]+\.[0-9.]*", typed) else models_named(typed)
+    if len(models) == 1:
+        return Gpu(typed, next(iter(models)))
+    if models:
+        choices = ", ".join(f"{name} ({capability})" for capability, name in models.items())
+        raise InputError(
+            "ambiguous-gpu",
+            f"More than one kind of GPU is called {typed!r}: {choices}.",
+            f"Give the full name, or the compute capability, like --gpu {next(iter(models))}. {_HOW_TO_ASK}",
+        )
+    raise InputError(
+        "unknown-gpu",
+        f"{text!r} is neither a compute capability nor an NVIDIA GPU that we know.",
+        f"{did_you_mean(typed, model_names())}Give one GPU for each --gpu, like --gpu 8.6. {_HOW_TO_ASK}",
+    )
