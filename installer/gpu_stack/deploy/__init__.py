@@ -1,0 +1,1 @@
+"""Turns archives into the operations that make one classic CUDA tree."""
