@@ -1,0 +1,117 @@
+"""Fits requests to companies' networks: the system's certificates, pip's proxy, and mirrors in folders."""
+
+import io
+import os
+import ssl
+import threading
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+import requests
+from requests.adapters import BaseAdapter, HTTPAdapter
+from urllib3 import HTTPResponse
+
+from gpu_stack import __version__
+from gpu_stack.errors import InputError
+from gpu_stack.fetch.connections import MOST_CONNECTIONS
+
+_TIMEOUT = 20
+_CERTIFICATE_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
+_CONTENT_TYPES = {".html": "text/html", ".json": "application/json"}
+
+
+class Session(requests.Session):
+    def __init__(self, cert: str | None, proxy: str | None) -> None:
+        super().__init__()
+        self.headers["User-Agent"] = f"install-gpu-stack/{__version__}"
+        self._proxy = proxy
+        network = _NetworkAdapter(cert)
+        self.mount("http://", network)
+        self.mount("https://", network)
+        self.mount("file:", _FolderAdapter())
+
+    def merge_environment_settings(self, url: Any, *arguments: Any, **keywords: Any) -> Any:
+        settings = super().merge_environment_settings(url, *arguments, **keywords)
+        if self._proxy and not url.startswith("file:") and not requests.utils.should_bypass_proxies(url, None):
+            settings["proxies"] = {"http": self._proxy, "https": self._proxy}
+        return settings
+
+    def get_redirect_target(self, resp: requests.Response) -> str | None:
+        """A server may not send us to this machine's files."""
+        target = super().get_redirect_target(resp)
+        return None if target and target.lstrip().lower().startswith("file:") else target
+
+
+class _NetworkAdapter(HTTPAdapter):
+    def __init__(self, cert: str | None) -> None:
+        super().__init__(pool_maxsize=2 * MOST_CONNECTIONS)
+        self._cert = cert
+        self._context: ssl.SSLContext | None = None
+        self._lock = threading.Lock()
+
+    def send(self, request: requests.PreparedRequest, *arguments: Any, **keywords: Any) -> requests.Response:
+        keywords["timeout"] = keywords.get("timeout") or _TIMEOUT
+        return super().send(request, *arguments, **keywords)
+
+    def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
+        host, pool = super().build_connection_pool_key_attributes(request, True, cert)
+        if host["scheme"] == "https":
+            pool["ssl_context"] = self._trust()
+        return host, pool
+
+    def proxy_manager_for(self, proxy: str, **keywords: Any) -> Any:
+        if proxy.lower().startswith("https:"):
+            keywords["proxy_ssl_context"] = self._trust()
+        return super().proxy_manager_for(proxy, **keywords)
+
+    def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
+        """The context verifies. requests would load a bundle into it again for each connection."""
+
+    def _trust(self) -> ssl.SSLContext:
+        with self._lock:
+            self._context = self._context or _tls_context(self._cert)
+            return self._context
+
+
+def _tls_context(cert: str | None) -> ssl.SSLContext:
+    import truststore
+
+    context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    # A variable is often left over from an environment that is gone; a setting is meant.
+    inherited = [path for name in _CERTIFICATE_VARIABLES if os.path.exists(path := os.environ.get(name, ""))]
+    bundles = [requests.utils.DEFAULT_CA_BUNDLE_PATH, *inherited, *([os.path.expanduser(cert)] if cert else [])]
+    for path in dict.fromkeys(bundles):
+        try:
+            context.load_verify_locations(*((None, path) if os.path.isdir(path) else (path, None)))
+        except OSError as error:
+            raise InputError(
+                "bad-certificate-file",
+                f"Cannot read certificates from {path}: {error.strerror}.",
+                f"Point pip's cert setting, or {' or '.join(_CERTIFICATE_VARIABLES)}, at a PEM file.",
+            ) from error
+    return context
+
+
+class _FolderAdapter(BaseAdapter):
+    """Answers file:// as a web server would, with index.html for a folder."""
+
+    def send(self, request: requests.PreparedRequest, *arguments: Any, **keywords: Any) -> requests.Response:
+        address = urlsplit(request.url or "")
+        share = "" if address.netloc in ("", "localhost") else f"//{address.netloc}"
+        path = Path(share + url2pathname(address.path))
+        try:
+            path = path / "index.html" if path.is_dir() else path
+            headers = {
+                "Content-Length": str(path.stat().st_size),
+                "Content-Type": _CONTENT_TYPES.get(path.suffix, "application/octet-stream"),
+            }
+            raw = HTTPResponse(path.open("rb"), headers, 200, preload_content=False, request_method=request.method)
+        except OSError as error:
+            status = 403 if isinstance(error, PermissionError) else 404
+            raw = HTTPResponse(io.BytesIO(), status=status, reason=error.strerror, preload_content=False)
+        return HTTPAdapter().build_response(request, raw)
+
+    def close(self) -> None:
+        """It keeps nothing open."""

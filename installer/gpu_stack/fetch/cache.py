@@ -1,0 +1,179 @@
+"""The download cache.
+
+    v1/<sha256>/<file name>    the archive; it is never renamed, since Windows cannot while it is being read
+    v1/<sha256>.partial        only while it is incomplete: one line "start end" for each span that has arrived
+    v1/<sha256>.lock           only while a process writes or checks it
+
+Nothing here is synced or trusted: every use checks the SHA-256.
+"""
+
+import os
+import re
+import shutil
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpu_stack.errors import Cancelled, DiskError
+from gpu_stack.fetch.arrival import Arrival
+from gpu_stack.fetch.spans import Spans
+from gpu_stack.host.files import disk_error, long_path, plain_path, remove, write_all
+from gpu_stack.host.locks import file_lock
+from gpu_stack.model.artifacts import Artifact
+
+_FORMAT = "v1"
+_SHA256 = re.compile(r"[0-9a-f]{64}")
+
+
+@dataclass(frozen=True)
+class Entry:
+    file: str
+    sha256: str
+    size: int
+    """Of an incomplete file, the bytes that have arrived."""
+    complete: bool
+    path: Path
+
+
+class Cache:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._root = Path(long_path(folder), _FORMAT)
+
+    def has(self, artifact: Artifact) -> bool:
+        """Whether the whole file seems to be there. Its bytes are checked when it is used."""
+        slot = self.slot(artifact)
+        return slot is not None and slot.is_complete(artifact.size)
+
+    def slot(self, artifact: Artifact) -> "Slot | None":
+        """None for an artifact with no valid checksum."""
+        sha256 = (artifact.sha256 or "").lower()
+        return Slot(self._root / sha256, artifact.file) if _SHA256.fullmatch(sha256) else None
+
+    def entries(self) -> list[Entry]:
+        return sorted(filter(None, (slot.entry() for slot in self._slots())), key=lambda entry: entry.file)
+
+    def clean(self) -> list[Entry]:
+        """Removes, and returns, every entry that no other process is working on. Other files are left alone."""
+        removed = []
+        try:
+            for slot in self._slots():
+                with suppress(DiskError), slot.lock():
+                    entry = slot.entry()
+                    slot.discard()
+                    if entry and not slot.path.exists():
+                        removed.append(entry)
+        except OSError as error:
+            raise disk_error(error, self.folder) from error
+        with suppress(OSError):
+            self._root.rmdir()
+        return removed
+
+    def _slots(self) -> list["Slot"]:
+        names = {path.stem for path in _listing(self._root)}
+        return [Slot(self._root / name) for name in sorted(names) if _SHA256.fullmatch(name)]
+
+
+class Slot:
+    """The place of one file. Only the holder of its lock may change it."""
+
+    def __init__(self, folder: Path, file: str = "") -> None:
+        self._folder = folder
+        self._journal = folder.with_suffix(".partial")
+        self._name = re.sub(r"[^\w.+-]", "_", file, flags=re.ASCII).strip(".")[-150:] or "archive"
+
+    @property
+    def path(self) -> Path:
+        """The same bytes may have come under another name before."""
+        return next((path for path in _listing(self._folder) if path.name[0] != "."), self._folder / self._name)
+
+    def lock(self) -> AbstractContextManager[None]:
+        """Raises DiskError when another has it."""
+        self._folder.parent.mkdir(parents=True, exist_ok=True)
+        return file_lock(self._folder.with_suffix(".lock"), 0)
+
+    def is_complete(self, size: int | None) -> bool:
+        entry = self.entry()
+        return entry is not None and entry.complete and size in (None, entry.size)
+
+    def entry(self) -> Entry | None:
+        path = self.path
+        try:
+            complete = not self._journal.exists()
+            size = path.stat().st_size if complete else self.arrived().total
+        except OSError:
+            return None
+        return Entry(path.name, self._folder.name, size, complete, Path(plain_path(path)))
+
+    def arrived(self) -> Spans:
+        """What an earlier run got. A line that a kill has torn lacks its newline, and does not count."""
+        try:
+            lines = re.findall(rb"^(\d{1,18}) (\d{1,18})\n", self._journal.read_bytes(), re.MULTILINE)
+            size = self.path.stat().st_size
+        except FileNotFoundError:
+            return Spans()
+        return Spans((int(start), min(int(end), size)) for start, end in lines)
+
+    @contextmanager
+    def writer(self, arrival: Arrival, size: int | None, *, resume: bool) -> Iterator["Writer"]:
+        present = self.arrived() if resume else Spans()
+        self._folder.mkdir(exist_ok=True)
+        with ExitStack() as stack:
+            journal = stack.enter_context(self._journal.open("ab" if present.total else "wb", buffering=0))
+            if present.total:
+                journal.write(b"-\n")  # Spoils a torn line, which the next would otherwise complete.
+            file = stack.enter_context(self.path.open("r+b" if present.total else "wb", buffering=0))
+            arrival.begin(self.path, size, present)
+            writer = Writer(arrival, file.fileno(), journal.fileno())
+            stack.callback(writer.close)
+            yield writer
+
+    def finish(self, size: int) -> None:
+        if self.path.stat().st_size > size:
+            os.truncate(self.path, size)
+        remove(self._journal)
+
+    def discard(self) -> None:
+        """A file that Windows will not delete while it is read stays, to be checked at its next use."""
+        shutil.rmtree(self._folder, ignore_errors=True)
+        remove(self._journal)
+
+
+class Writer:
+    """Writes each byte once, whichever connection brings it: a reader may have taken it already."""
+
+    def __init__(self, arrival: Arrival, file: int, journal: int) -> None:
+        self.arrival = arrival
+        self._file = file
+        self._journal = journal
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def write(self, position: int, data: bytes) -> int:
+        """Returns how many of the bytes were new."""
+        with self._lock:
+            if self._closed:
+                raise Cancelled
+            gaps = self.arrival.missing(position, position + len(data))
+            try:
+                for start, end in gaps:
+                    os.lseek(self._file, start, os.SEEK_SET)
+                    write_all(self._file, data[start - position : end - position])
+                    write_all(self._journal, b"%d %d\n" % (start, end))
+                    self.arrival.add(start, end)
+            except OSError as error:
+                raise disk_error(error, self.arrival.path) from error
+        return sum(end - start for start, end in gaps)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+
+
+def _listing(folder: Path) -> list[Path]:
+    try:
+        return sorted(folder.iterdir())
+    except OSError:
+        return []

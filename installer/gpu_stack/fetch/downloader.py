@@ -1,0 +1,196 @@
+"""Starts downloads, and lets callers read each file while it arrives and is checked."""
+
+import hashlib
+import itertools
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO, cast
+
+from gpu_stack.errors import Cancelled, DiskError, DownloadError
+from gpu_stack.fetch.arrival import ENDLESS, Arrival, Reader, unreadable
+from gpu_stack.fetch.cache import Cache, Slot
+from gpu_stack.fetch.connections import Connections
+from gpu_stack.fetch.failures import wrong_file
+from gpu_stack.fetch.patience import Patience
+from gpu_stack.fetch.spans import Spans
+from gpu_stack.fetch.transfer import Network, Transfer
+from gpu_stack.host.files import can_write, disk_error
+from gpu_stack.model.artifacts import Artifact
+from gpu_stack.model.progress import Progress
+
+if TYPE_CHECKING:
+    import requests
+
+_HASHED_AT_ONCE = 2**20
+_GLANCE = 0.05
+
+
+class Download:
+    def __init__(self, artifact: Artifact, cache: Cache, network: Network, rank: int, *, offline: bool) -> None:
+        self.artifact = artifact
+        self.restarted = False
+        """Whether bytes read before `wait` returned may have been wrong, so that they must be read again."""
+        self._cache = cache
+        self._network = network
+        self._rank = rank
+        self._offline = offline
+        self._arrival = Arrival()
+        self._verified = False
+        self._ended = threading.Event()
+        threading.Thread(target=self._run, name="download", daemon=True).start()
+
+    def open(self) -> BinaryIO:
+        """A seekable reader of its own. Nothing read from it is checked until `wait` returns."""
+        return cast(BinaryIO, Reader(self._arrival))
+
+    def wait(self) -> Path:
+        """Returns once the file is whole and its SHA-256 is right."""
+        # Windows does not deliver Ctrl-C during a wait without a limit.
+        while not self._ended.wait(_GLANCE):
+            pass
+        if not self._verified:
+            self._arrival.check()
+        return self._arrival.path
+
+    def cancel(self) -> None:
+        """Readers and `wait` raise Cancelled, unless it has finished. What has arrived is kept for the next run."""
+        if not self._verified:
+            self._arrival.fail(Cancelled())
+
+    def join(self, timeout: float) -> None:
+        self._ended.wait(timeout)
+
+    def _run(self) -> None:
+        try:
+            if self.artifact.path:
+                self._check_local(self.artifact.path)
+            else:
+                self._obtain()
+            self._verified = True
+        except OSError as error:
+            self._arrival.fail(disk_error(error, self._cache.folder))
+        except Exception as error:
+            self._arrival.fail(error)
+        finally:
+            self._ended.set()
+
+    def _check_local(self, path: Path) -> None:
+        try:
+            self._offer_whole(path)
+        except OSError as error:
+            raise unreadable(path, error) from error
+        if self.artifact.sha256 and not self._matches():
+            raise DownloadError(
+                "checksum-mismatch",
+                f"{path} does not match its checksum: it is damaged, incomplete or another file.",
+                "Copy or download it again.",
+            )
+
+    def _obtain(self) -> None:
+        file = self.artifact.file
+        slot = self._cache.slot(self.artifact)
+        if slot is None:
+            remedy = "Download it yourself and give it to --archive."
+            raise DownloadError("no-checksum", f"{file} has no trustworthy checksum, so it is not downloaded.", remedy)
+        if self._offline and not slot.is_complete(None):
+            raise _needs_network(f"{file} is not in the cache {self._cache.folder}")
+        with ExitStack() as held:
+            # A cache that is only readable can still serve what it has.
+            if not slot.is_complete(self.artifact.size) or can_write(slot.path):
+                self._lock(slot, held)
+            if slot.is_complete(self.artifact.size):
+                self._offer_whole(slot.path)
+                if self._matches():
+                    return
+                self.restarted = True
+            if self._offline:
+                raise _needs_network(f"The copy of {file} in the cache {self._cache.folder} is damaged")
+            self._download(slot)
+
+    def _lock(self, slot: Slot, held: ExitStack) -> None:
+        for glances in itertools.count():
+            self._arrival.check()
+            try:
+                return held.enter_context(slot.lock())
+            except DiskError:
+                if glances == 40:
+                    self._network.progress.step(f"Waiting for another run, which is fetching {self.artifact.file}")
+                time.sleep(_GLANCE)
+
+    def _download(self, slot: Slot) -> None:
+        if self.restarted:
+            self._network.progress.step(f"The cached {self.artifact.file} is damaged; downloading it again")
+        for resume in (True, False):
+            with slot.writer(self._arrival, self.artifact.size, resume=resume) as writer:
+                transfer = Transfer(self.artifact, writer, self._network, self._rank)
+                try:
+                    transfer.start()
+                    matches = self._matches()
+                finally:
+                    transfer.stop()
+            if matches:
+                slot.finish(self._arrival.wait_for_size())
+                return
+            self.restarted = True
+        slot.discard()
+        raise wrong_file(transfer.url, f"its SHA-256 is not {self.artifact.sha256}")
+
+    def _offer_whole(self, path: Path) -> None:
+        size = path.stat().st_size
+        self._arrival.begin(path, size, Spans([(0, size)]))
+
+    def _matches(self) -> bool:
+        """Hashes what is on the disk, following the bytes as they come."""
+        digest = hashlib.sha256()
+        with self.open() as reader:
+            while data := reader.read(_HASHED_AT_ONCE):
+                digest.update(data)
+        return digest.hexdigest() == (self.artifact.sha256 or "").lower()
+
+
+def _needs_network(problem: str) -> DownloadError:
+    return DownloadError(
+        "not-cached",
+        f"{problem}, and --offline forbids downloading it.",
+        "Run the command once without --offline, or install a bundle with --from.",
+    )
+
+
+class Downloader:
+    def __init__(
+        self,
+        cache: Cache,
+        session: "requests.Session",
+        locate: Callable[[Artifact], str],
+        progress: Progress,
+        offline: bool = False,
+        patience: Patience | None = None,
+    ) -> None:
+        self._cache = cache
+        self._network = Network(session, locate, Connections(), progress, patience or Patience())
+        self._offline = offline
+        self._downloads: list[Download] = []
+        self._ranks = itertools.count()
+
+    def __enter__(self) -> "Downloader":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for download in self._downloads:
+            download.cancel()
+        deadline = time.monotonic() + 1
+        for download in self._downloads:
+            download.join(deadline - time.monotonic())
+
+    def start(self, artifacts: Iterable[Artifact]) -> list[Download]:
+        """Returns at once, with the largest first. That is the order in which they get the connections."""
+        ordered = sorted(artifacts, key=lambda artifact: -(artifact.size or ENDLESS))
+        started = [
+            Download(artifact, self._cache, self._network, next(self._ranks), offline=self._offline)
+            for artifact in ordered
+        ]
+        self._downloads += started
+        return started

@@ -1,0 +1,117 @@
+"""Words a failed request for the user, and says whether trying again can help."""
+
+import email.utils
+import socket
+import ssl
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from enum import Enum, auto
+
+import requests
+import urllib3
+
+from gpu_stack.errors import DownloadError
+from gpu_stack.fetch.session import redact
+
+NETWORK_ERRORS = (OSError, ValueError, urllib3.exceptions.HTTPError)
+"""What a request can raise. requests' own errors are OSErrors, and a malformed address gives a ValueError."""
+
+_RESUME = "Check your connection and run the command again; it goes on where it stopped."
+_ELSEWHERE = "Try another mirror, or another source with --source."
+
+
+class Outlook(Enum):
+    FINAL = auto()
+    UNREACHABLE = auto()
+    SILENT = auto()
+    BUSY = auto()
+    PASSING = auto()
+
+
+class RequestFailure(DownloadError):
+    outlook = Outlook.FINAL
+    retry_after = 0.0
+
+
+def failure(code: str, url: str, cause: str, remedy: str, outlook: Outlook = Outlook.FINAL) -> RequestFailure:
+    error = RequestFailure(code, f"Cannot download {redact(url)}: {cause}.", remedy)
+    error.outlook = outlook
+    return error
+
+
+def download_error(error: Exception, url: str) -> RequestFailure:
+    """Raise it `from None`: the library's own message may hold a password."""
+    if isinstance(error, requests.HTTPError) and error.response is not None:
+        return status_failure(error.response, url)
+    causes = list(_causes(error))
+
+    def caused_by(*kinds: type[BaseException]) -> bool:
+        return any(isinstance(cause, kinds) for cause in causes)
+
+    if caused_by(ssl.SSLCertVerificationError):
+        reason = getattr(causes[-1], "verify_message", None) or "unknown issuer"
+        remedy = "If your company inspects HTTPS, set REQUESTS_CA_BUNDLE to its certificate file. Check the clock too."
+        return failure("untrusted-certificate", url, f"the server's certificate is not trusted ({reason})", remedy)
+    if caused_by(requests.exceptions.ProxyError):
+        cause = "the proxy cannot be reached, or refuses the connection"
+        remedy = "Check HTTPS_PROXY, HTTP_PROXY and pip's proxy setting, with the login that the proxy needs."
+        return failure("proxy-failed", url, cause, remedy, Outlook.UNREACHABLE)
+    if caused_by(requests.TooManyRedirects):
+        return failure("download-failed", url, "the server redirects in a circle", _ELSEWHERE)
+    if caused_by(socket.gaierror, urllib3.exceptions.NewConnectionError):
+        cause = "its host name is not found" if caused_by(socket.gaierror) else "the server cannot be reached"
+        remedy = "Check your connection and the mirror's address. Behind a proxy, set HTTPS_PROXY."
+        return failure("server-unreachable", url, cause, remedy, Outlook.UNREACHABLE)
+    if caused_by(TimeoutError, requests.Timeout, urllib3.exceptions.TimeoutError):
+        return failure("download-stalled", url, "the server does not answer", _RESUME, Outlook.SILENT)
+    if isinstance(error, ValueError):
+        remedy = "Check the addresses of the mirror and the proxy. Write an @, / or # in a password as %40, %2F or %23."
+        return failure("bad-address", url, "the address, or the proxy's, is not valid", remedy)
+    return interrupted(url)
+
+
+def interrupted(url: str) -> RequestFailure:
+    return failure("download-interrupted", url, "the connection keeps breaking", _RESUME, Outlook.PASSING)
+
+
+def status_failure(response: requests.Response, url: str) -> RequestFailure:
+    status = response.status_code
+    answer = f"the server answers {status} {response.reason or ''}".rstrip()
+    if status in (401, 403, 407):
+        remedy = "Check the login of the mirror or proxy, in its address or in your .netrc file."
+        return failure("access-denied", url, answer, f"{remedy} {_ELSEWHERE}")
+    if status in (404, 410):
+        return failure("file-not-found", url, f"it is not there ({status})", _ELSEWHERE)
+    outlook = Outlook.BUSY if status in (429, 503) else Outlook.PASSING
+    if status < 500 and status not in (408, 425, 429):
+        outlook = Outlook.FINAL
+    wait = _seconds(response.headers.get("Retry-After", ""))
+    answer += f" and asks us to wait {wait:.0f} s" if wait else ""
+    error = failure("server-error", url, answer, f"Run the command again later. {_ELSEWHERE}", outlook)
+    error.retry_after = wait
+    return error
+
+
+def login_page(url: str) -> RequestFailure:
+    remedy = "Sign in to the network in a browser, or give the mirror's login in its address. Then try again."
+    return failure("login-page", url, "the server sends a web page, probably a login page, in its place", remedy)
+
+
+def wrong_file(url: str, difference: str) -> RequestFailure:
+    cause = f"it does not match its checksum ({difference})"
+    return failure("checksum-mismatch", url, cause, f"The mirror or a proxy holds a damaged copy. {_ELSEWHERE}")
+
+
+def _seconds(retry_after: str) -> float:
+    with suppress(ValueError, OverflowError):
+        if retry_after.strip().isdigit():
+            return float(retry_after)
+        return max(0.0, email.utils.parsedate_to_datetime(retry_after).timestamp() - time.time())
+    return 0.0
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
