@@ -1,0 +1,1 @@
+"""Makes a stack visible: to a shell, a user, a machine or one Python environment."""

@@ -1,0 +1,81 @@
+"""The `python` scope: one line in a .pth file runs the stack's hook. Nothing else enters the environment."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpu_stack.environment.alias import alias_library
+from gpu_stack.environment.variables import ADDED, SCRIPTS_DIR, XLA_FLAGS, Variables
+from gpu_stack.errors import DiskError, InputError
+from gpu_stack.host.files import can_write
+from gpu_stack.host.sudo import caller_home
+from gpu_stack.model.request import PythonEnvironment
+from gpu_stack.tables import load_manifest
+from gpu_stack.transaction.operations import BlockClaim, Operation
+
+_HOOK = "python_hook.py"
+
+
+def check(pythons: Sequence[PythonEnvironment]) -> None:
+    if not pythons:
+        raise InputError(
+            "no-python-environment",
+            "--env python needs to know which Python environment should see the stack.",
+            "Add --for with its folder or its interpreter, as in: --for .venv",
+        )
+    home = caller_home()
+    for python in pythons:
+        if home is not None and python.site_packages.resolve().is_relative_to(home.resolve()):
+            raise DiskError(
+                "sudo-user-environment",
+                f"{python.root} is in your own home folder, where sudo would leave a file that you cannot change.",
+                "Run the same command without sudo.",
+            )
+        if not can_write(_pth_file(python)):
+            raise DiskError(
+                "permission-denied",
+                f"Cannot write to {python.site_packages}.",
+                "Name a virtual environment of your own with --for, or use --env user.",
+            )
+
+
+def operations(variables: Variables, pythons: Sequence[PythonEnvironment]) -> list[Operation]:
+    # The hook is run from its text, so Python writes no bytecode, and nothing happens once the stack is gone.
+    line = (
+        f"import os; (lambda path: os.path.isfile(path) and (lambda file: (eval(compile(file.read(), path, 'exec'), "
+        f"{{'__name__': 'gpu_stack_hook'}}), file.close()))(open(path, 'rb')))"
+        f"({os.fsencode(variables.script(_HOOK))!a})"
+    )
+    return [BlockClaim(path, line) for path in dict.fromkeys(map(_pth_file, pythons))]
+
+
+def script_files(variables: Variables) -> dict[str, bytes]:
+    table = load_manifest("python_hook")
+    unversioned = [] if variables.platform.is_windows else table["unversioned"]
+    aliases = {name: f"aliases/{name.removeprefix('lib').removesuffix('.so')}" for name in unversioned}
+    settings = {
+        "windows": variables.platform.is_windows,
+        "values": {name: os.fsencode(value) for name, value in variables.values.items()},
+        "path": [os.fsencode(entry) for entry in variables.search_paths["PATH"]],
+        "defaults": [[XLA_FLAGS, ADDED + XLA_FLAGS, os.fsencode(variables.xla_flags)]] if variables.xla_flags else [],
+        "library_dirs": [os.fsencode(folder) for folder in variables.library_dirs],
+        "modules": table["modules"],
+        "families": table["families"],
+        "aliases": {name: os.fsencode(variables.script(file)) for name, file in aliases.items()},
+    }
+    source = Path(__file__).with_name("hook.py").read_text(encoding="ascii")
+    files = {_HOOK: f"{source}\n\nactivate(native({settings!a}))\n".encode("ascii")}
+    origin = variables.prefix / SCRIPTS_DIR / "aliases"
+    folders = [f"$ORIGIN/{Path(os.path.relpath(folder, origin)).as_posix()}" for folder in variables.library_dirs]
+    return files | {file: alias_library(name, folders, variables.platform.arch) for name, file in aliases.items()}
+
+
+def next_steps(pythons: Sequence[PythonEnvironment]) -> list[str]:
+    return [
+        f"{python.interpreter} sees the stack with no activation. Restart any notebook kernel that is running."
+        for python in pythons
+    ]
+
+
+def _pth_file(python: PythonEnvironment) -> Path:
+    return python.site_packages / "gpu-stack.pth"

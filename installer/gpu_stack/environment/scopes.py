@@ -1,0 +1,105 @@
+"""Who sees a stack: nobody, one Python environment, the user, or the whole machine."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from gpu_stack.environment import python, system, user, windows
+from gpu_stack.environment.shells import guess_shell
+from gpu_stack.environment.syntax import fish, powershell, sh
+from gpu_stack.environment.variables import SCRIPTS_DIR, Variables
+from gpu_stack.errors import InputError
+from gpu_stack.model.findings import Finding
+from gpu_stack.model.machine import Places
+from gpu_stack.model.platform import Platform
+from gpu_stack.model.request import Need, PythonEnvironment
+from gpu_stack.text import did_you_mean
+from gpu_stack.transaction.operations import Operation
+
+SCOPES = ("none", "python", "user", "system")
+
+
+def check_scope(scope: str, prefix: Path, platform: Platform, pythons: Sequence[PythonEnvironment]) -> None:
+    """Raises when the scope cannot be set up, so that nothing is downloaded in vain."""
+    if scope not in SCOPES:
+        remedy = f"{did_you_mean(scope, SCOPES)}Use one of: {', '.join(SCOPES)}."
+        raise InputError("bad-env", f"--env {scope!r} is not known.", remedy)
+    if scope == "python":
+        python.check(pythons)
+    elif platform.is_windows:
+        windows.check(scope)
+    elif scope == "system":
+        system.check(prefix)
+
+
+def script_files(variables: Variables, scope: str) -> dict[str, bytes]:
+    """The generated files that belong in the tree, by relative path."""
+    if variables.platform.is_windows:
+        files = {powershell.SCRIPT: powershell.render(variables).encode("ascii")}
+    else:
+        files = {syntax.SCRIPT: os.fsencode(syntax.startup_script(variables)) for syntax in (sh, fish)}
+    if scope == "python":
+        files |= python.script_files(variables)
+    return {f"{SCRIPTS_DIR}/{name}": content for name, content in files.items()}
+
+
+def environment_operations(
+    scope: str, variables: Variables, places: Places, pythons: Sequence[PythonEnvironment]
+) -> list[Operation]:
+    """The changes outside the tree."""
+    if scope == "none":
+        return []
+    if scope == "python":
+        return python.operations(variables, pythons)
+    if variables.platform.is_windows:
+        return windows.operations(scope, variables)
+    return user.operations(variables, places.home) if scope == "user" else system.operations(variables)
+
+
+def environment_findings(scope: str, variables: Variables, places: Places, needs: Sequence[Need] = ()) -> list[Finding]:
+    """`needs` are those of the frameworks found on this machine."""
+    if scope in ("none", "python"):
+        return []
+    if variables.platform.is_windows:
+        return list(windows.findings(scope, variables))
+    found = user.findings(variables, places.home) if scope == "user" else system.findings(variables)
+    return [*found, *_shadowed_frameworks(scope, variables, needs)]
+
+
+def next_steps(scope: str, variables: Variables, pythons: Sequence[PythonEnvironment] = ()) -> list[str]:
+    if scope == "python":
+        return python.next_steps(pythons)
+    here = f"To use the stack in this terminal, run: {_activation_command(variables)}"
+    if scope == "none":
+        return [here]
+    if variables.platform.is_windows:
+        return ["Restart open terminals and IDEs: they keep the variables that they started with.", here]
+    return [
+        "New terminals see the stack." if scope == "user" else "Every user sees the stack from the next login.",
+        here,
+    ]
+
+
+def _activation_command(variables: Variables) -> str:
+    shell = guess_shell(variables.platform)
+    if shell == "cmd":
+        return f'install-gpu-stack run --prefix "{variables.prefix}" -- cmd'
+    if shell == "powershell":
+        # Windows refuses to run a script file by default, but not its text.
+        prefix = powershell.quote_for_reading(str(variables.prefix))
+        return f"install-gpu-stack env --prefix {prefix} --shell powershell | Invoke-Expression"
+    return (fish if shell == "fish" else sh).source_command(variables)
+
+
+def _shadowed_frameworks(scope: str, variables: Variables, needs: Sequence[Need]) -> Iterator[Finding]:
+    if not variables.library_dirs:
+        return
+    for label in dict.fromkeys(need.label for need in needs if need.self_contained):
+        yield Finding(
+            "shadows-framework",
+            "warning",
+            f"{label} brings its own CUDA libraries. --env {scope} puts this stack on LD_LIBRARY_PATH, "
+            "where it can take their place and break that framework.",
+            "Use --env python with --for ENVIRONMENT to show the stack to one environment only, "
+            "or --env none and `install-gpu-stack run -- COMMAND`.",
+        )

@@ -1,0 +1,96 @@
+"""The `user` scope on Linux: one line in the files that login and interactive shells read."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpu_stack.environment.shells import login_shell
+from gpu_stack.environment.syntax import fish, sh
+from gpu_stack.environment.variables import Variables
+from gpu_stack.host.files import can_write
+from gpu_stack.host.sudo import caller_home
+from gpu_stack.model.findings import Finding
+from gpu_stack.transaction.operations import BlockClaim, Operation
+
+_UNSERVED_SHELLS = ("csh", "tcsh", "nu", "xonsh", "elvish")
+
+
+def operations(variables: Variables, home: Path) -> list[Operation]:
+    if caller_home() is not None:
+        return []
+    return [claim for claim in _claims(variables, home) if _is_editable(claim.path)]
+
+
+def findings(variables: Variables, home: Path) -> Iterator[Finding]:
+    if caller_home() is not None:
+        yield Finding(
+            "sudo-user-environment",
+            "warning",
+            "Under sudo your own shell files are left alone, so your terminals will not see the stack by themselves.",
+            "Use --env system for every user of this machine, or add this line to your ~/.profile and ~/.bashrc: "
+            + sh.startup_line(variables),
+        )
+        return
+    for claim in _claims(variables, home):
+        if not _is_editable(claim.path):
+            message = f"{claim.path} cannot be written to, so it is left as it is."
+            yield Finding("read-only-shell-file", "warning", message, f"Add this line to it yourself: {claim.text}")
+    if login_shell() in _UNSERVED_SHELLS:
+        yield Finding(
+            "unsupported-shell",
+            "warning",
+            f"Your shell, {login_shell()}, reads none of the files that are set up (those of sh, bash, zsh and fish).",
+            "Start programs with `install-gpu-stack run -- COMMAND`.",
+        )
+
+
+def _claims(variables: Variables, home: Path) -> list[BlockClaim]:
+    claims = [BlockClaim(path, sh.startup_line(variables)) for path in (*_bash_files(home), *_zsh_files(home))]
+    claims += [BlockClaim(path, fish.startup_line(variables)) for path in _fish_files(home)]
+    # People link one file to several names.
+    return list({os.path.realpath(claim.path): claim for claim in reversed(claims)}.values())[::-1]
+
+
+def _bash_files(home: Path) -> Iterator[Path]:
+    # sh and desktop sessions read .profile. bash reads it only when both of the next two are absent.
+    yield home / ".profile"
+    yield from [home / name for name in (".bash_profile", ".bash_login") if os.path.exists(home / name)][:1]
+    if login_shell() in ("bash", "") or os.path.exists(home / ".bashrc"):
+        yield home / ".bashrc"
+
+
+def _zsh_files(home: Path) -> Iterator[Path]:
+    folder = _folder_named_by("ZDOTDIR")
+    if folder is None and _mentions(home / ".zshenv", b"ZDOTDIR"):
+        # Only zsh knows where its other files are, but it always reads this one.
+        yield home / ".zshenv"
+        return
+    names = (".zshenv", ".zprofile", ".zshrc", ".zlogin")
+    if folder or login_shell() == "zsh" or any(os.path.exists(home / name) for name in names):
+        # These two run after the system's profile, which may reset PATH.
+        yield from ((folder or home) / name for name in (".zprofile", ".zshrc"))
+
+
+def _fish_files(home: Path) -> Iterator[Path]:
+    folder = (_folder_named_by("XDG_CONFIG_HOME") or home / ".config") / "fish"
+    if login_shell() == "fish" or os.path.isdir(folder):
+        yield folder / "conf.d" / "gpu-stack.fish"
+
+
+def _folder_named_by(variable: str) -> Path | None:
+    folder = Path(os.environ.get(variable, ""))
+    return folder if folder.is_absolute() else None
+
+
+def _mentions(path: Path, word: bytes) -> bool:
+    try:
+        return word in path.read_bytes()
+    except OSError:
+        return False
+
+
+def _is_editable(path: Path) -> bool:
+    """A file marked read-only is respected even by root, who could write to it."""
+    if not os.path.lexists(path):
+        return can_write(path)
+    return os.path.isfile(path) and bool(path.stat().st_mode & 0o200) and can_write(path)

@@ -1,0 +1,63 @@
+"""The `user` and `system` scopes on Windows, which live in the registry."""
+
+import ntpath
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpu_stack.environment.variables import ADDED, XLA_FLAGS, Variables
+from gpu_stack.errors import DiskError
+from gpu_stack.host import registry
+from gpu_stack.model.findings import Finding
+from gpu_stack.tables.libraries import parse_library_name
+from gpu_stack.transaction.operations import Operation, RegistryPathClaim, RegistryVariableClaim
+
+
+def check(scope: str) -> None:
+    if scope == "system" and not registry.can_write_environment(scope):
+        raise DiskError(
+            "needs-administrator",
+            "--env system changes the variables of the whole machine, which only an administrator may do.",
+            "Run the same command in a terminal opened with 'Run as administrator', or use --env user.",
+        )
+
+
+def operations(scope: str, variables: Variables) -> list[Operation]:
+    values = dict(variables.values)
+    if variables.xla_flags and not any(_has_own_xla_flags(seen) for seen in {scope, "system"}):
+        values[XLA_FLAGS] = values[ADDED + XLA_FLAGS] = variables.xla_flags
+    return [
+        RegistryPathClaim(scope, variables.search_paths["PATH"]),
+        *(RegistryVariableClaim(scope, name, value) for name, value in values.items()),
+    ]
+
+
+def findings(scope: str, variables: Variables) -> Iterator[Finding]:
+    """Windows puts the machine's PATH before the user's."""
+    machine_path = registry.read_value("system", "Path")
+    if scope != "user" or machine_path is None:
+        return
+    for entry in dict.fromkeys(filter(None, machine_path.text.split(";"))):
+        folder = Path(ntpath.expandvars(entry.strip().strip('"')))
+        if not folder.is_relative_to(variables.prefix) and (rival := _cuda_file_in(folder)):
+            yield Finding(
+                "path-outranked",
+                "warning",
+                f"{folder} holds {rival} and is on the machine's PATH, which Windows searches before yours. "
+                "Programs will take its files ahead of this stack's files of the same name.",
+                "Start programs with `install-gpu-stack run -- COMMAND`, or install with --env system from a terminal "
+                "opened with 'Run as administrator'.",
+            )
+
+
+def _has_own_xla_flags(scope: str) -> bool:
+    flags = registry.read_value(scope, XLA_FLAGS)
+    return flags is not None and flags != registry.read_value(scope, ADDED + XLA_FLAGS)
+
+
+def _cuda_file_in(folder: Path) -> str | None:
+    try:
+        names = sorted(name.lower() for name in os.listdir(folder))
+    except OSError:
+        return None
+    return next((name for name in names if name == "nvcc.exe" or parse_library_name(name)), None)
