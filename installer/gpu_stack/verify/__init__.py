@@ -1,0 +1,1 @@
+"""Proves that an installed stack works. What cannot be checked is reported as skipped."""

@@ -1,0 +1,41 @@
+"""Runs a small computation on the GPU in each framework of a Python environment."""
+
+from pathlib import Path
+
+from gpu_stack.model.request import PythonEnvironment
+from gpu_stack.verify.child import read_answers, run_program
+from gpu_stack.verify.probes import ANSWER_MARK
+from gpu_stack.verify.results import Result, failed, passed, skipped
+from gpu_stack.verify.tree import Tree
+
+_FRAMEWORKS = ("paddle", "cupy", "tensorflow", "torch", "jax", "onnxruntime", "mxnet")
+_SCRIPT = Path(__file__).parent / "probes" / "computations.py"
+
+
+def check_frameworks(python: PythonEnvironment, tree: Tree, why_no_gpu: str | None) -> list[Result]:
+    installed = [name for name in _FRAMEWORKS if (python.site_packages / name / "__init__.py").is_file()]
+    if not installed:
+        return [skipped("framework computes", f"{python.root} holds no framework that we know")]
+    if why_no_gpu:
+        return [skipped(f"{name} computes", why_no_gpu) for name in installed]
+    return [_compute(name, python, tree) for name in installed]
+
+
+def _compute(framework: str, python: PythonEnvironment, tree: Tree) -> Result:
+    name = f"{framework} computes"
+    # Given on standard input, so that our modules stay off that Python's path.
+    script = _SCRIPT.read_text(encoding="ascii")
+    ending = run_program([python.interpreter, "-", framework, ANSWER_MARK], tree.environ, script)
+    remedy = f'Run `install-gpu-stack doctor --for "{python.root}"` to look for the cause.'
+    answers = read_answers(ending.output)
+    if not answers:
+        message = f"{framework} in {python.root} cannot compute: {ending.last_words}."
+        return failed(name, "framework-failed", message, remedy, external=True)
+    device, right = answers[0]["device"], answers[0]["right"]
+    if not any(word in device.lower() for word in ("gpu", "cuda")):
+        message = f"{framework} in {python.root} fell back to the CPU ({device})."
+        return failed(name, "framework-on-cpu", message, remedy, external=True)
+    if not right:
+        message = f"{framework} in {python.root} computed wrong numbers on {device}."
+        return failed(name, "framework-failed", message, remedy, external=True)
+    return passed(name, f"on {device}, in {python.root}")

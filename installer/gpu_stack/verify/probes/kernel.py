@@ -1,0 +1,93 @@
+"""Compiles a kernel with NVRTC, and launches it."""
+
+import ctypes
+from collections.abc import Iterator
+
+from gpu_stack.verify.probes.bindings import CONSTANTS, CallFailed, Library
+from gpu_stack.verify.probes.driver import UNWRITTEN, Device
+
+_NAME = b"square_plus_one"
+_THREADS = 64
+
+SOURCE = b"""
+extern "C" __global__ void square_plus_one(const float *in, float *out) {
+    out[threadIdx.x] = in[threadIdx.x] * in[threadIdx.x] + 1.0f;
+}
+"""
+
+PTX = b"""
+.version 4.0
+.target sm_20
+.address_size 64
+.visible .entry square_plus_one(.param .u64 input, .param .u64 output) {
+    .reg .u32 %thread;
+    .reg .u64 %offset, %from, %to;
+    .reg .f32 %value;
+    mov.u32 %thread, %tid.x;
+    mul.wide.u32 %offset, %thread, 4;
+    ld.param.u64 %from, [input];
+    ld.param.u64 %to, [output];
+    add.u64 %from, %from, %offset;
+    add.u64 %to, %to, %offset;
+    ld.f32 %value, [%from];
+    fma.rn.f32 %value, %value, %value, 0f3F800000;
+    st.f32 [%to], %value;
+    ret;
+}
+"""
+"""The same kernel for a stack without NVRTC. Every driver compiles it for every GPU."""
+
+
+def compile_kernel(nvrtc: str) -> int:
+    """Compiles for NVRTC's default target, which needs no GPU. Returns the size of the PTX."""
+    ptx = _compile(Library(nvrtc), None)
+    if _NAME not in ptx:
+        raise CallFailed("the PTX that it made does not hold the kernel")
+    return len(ptx)
+
+
+def run_kernel(index: int, nvrtc: str | None) -> str:
+    """Returns how the kernel was built."""
+    gpu = Device(index)
+    image, origin = _compile_for(Library(nvrtc), *gpu.capability) if nvrtc else (PTX, "built-in PTX")
+    function = gpu.driver.make("cuModuleGetFunction", gpu.driver.make("cuModuleLoadData", image), _NAME)
+    values = range(-5, _THREADS - 5)
+    source, result = ctypes.c_uint64(gpu.upload(values)), ctypes.c_uint64(gpu.upload([UNWRITTEN] * _THREADS))
+    parameters = (ctypes.c_void_p * 2)(ctypes.addressof(source), ctypes.addressof(result))
+    gpu.driver.check("cuLaunchKernel", function, 1, 1, 1, _THREADS, 1, 1, 0, None, parameters, None)
+    gpu.expect("the kernel", result.value, [value * value + 1 for value in values])
+    return origin
+
+
+def _targets(nvrtc: Library, major: int, minor: int) -> Iterator[str]:
+    # Machine code first: a driver that is older than the toolkit runs it, but refuses the toolkit's PTX.
+    if nvrtc.has("nvrtcGetCUBIN"):
+        yield from (f"sm_{major}{minor}", f"sm_{major}0")
+    yield from (f"compute_{number}" for number in range(major * 10 + minor, 19, -1))
+
+
+def _compile_for(nvrtc: Library, major: int, minor: int) -> tuple[bytes, str]:
+    for target in _targets(nvrtc, major, minor):
+        try:
+            return _compile(nvrtc, target), f"compiled by NVRTC for {target}"
+        except CallFailed as error:
+            if error.status != CONSTANTS["NVRTC_ERROR_INVALID_OPTION"]:
+                raise
+    raise CallFailed(f"this CUDA no longer compiles for compute capability {major}.{minor}")
+
+
+def _compile(nvrtc: Library, target: str | None) -> bytes:
+    program = nvrtc.make("nvrtcCreateProgram", SOURCE, b"check.cu", 0, None, None)
+    options = [f"--gpu-architecture={target}".encode()] if target else []
+    try:
+        nvrtc.check("nvrtcCompileProgram", program, len(options), (ctypes.c_char_p * len(options))(*options))
+    except CallFailed as error:
+        log = _output(nvrtc, program, "ProgramLog").decode(errors="replace").strip("\0 \n")
+        raise CallFailed(f"{error}: {log}", error.status) from None
+    return _output(nvrtc, program, "CUBIN" if target and target.startswith("sm_") else "PTX")
+
+
+def _output(nvrtc: Library, program: int, kind: str) -> bytes:
+    buffer = ctypes.create_string_buffer(nvrtc.ask(f"nvrtcGet{kind}Size", program))
+    nvrtc.check(f"nvrtcGet{kind}", program, buffer)
+    return buffer.raw

@@ -1,0 +1,41 @@
+"""Reads a list of jobs from standard input, and answers each on its own line as soon as it is done."""
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from gpu_stack.host.loader import crash_quietly, loaded_files
+from gpu_stack.verify.probes import ANSWER_MARK
+from gpu_stack.verify.probes.bindings import CallFailed
+from gpu_stack.verify.probes.convolution import run_convolution
+from gpu_stack.verify.probes.driver import list_gpus
+from gpu_stack.verify.probes.kernel import compile_kernel, run_kernel
+from gpu_stack.verify.probes.versions import load_and_ask
+
+_PROBES: dict[str, Callable[..., Any]] = {
+    "load": load_and_ask,
+    "compile": compile_kernel,
+    "gpus": list_gpus,
+    "kernel": run_kernel,
+    "convolution": run_convolution,
+}
+
+
+def main() -> None:
+    crash_quietly()
+    for probe, arguments in json.load(sys.stdin):
+        before = loaded_files()
+        answer: dict[str, Any]
+        try:
+            answer = {"value": _PROBES[probe](**arguments)}
+        except CallFailed as error:
+            answer = {"error": str(error), "status": error.status}
+        except OSError as error:
+            answer = {"error": str(error), "status": getattr(error, "winerror", None)}
+        answer["loaded"] = sorted(loaded_files() - before)
+        sys.stdout.write(f"\n{ANSWER_MARK}{json.dumps(answer)}\n")
+        sys.stdout.flush()
+    # The libraries' destructors take time, and some crash.
+    os._exit(0)

@@ -1,0 +1,64 @@
+/* A driver whose GPUs are the CPU. It runs one kernel, and is as strict about images as the real one. */
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#ifndef INIT_STATUS
+#define INIT_STATUS 0
+#endif
+#ifndef ALLOC_STATUS
+#define ALLOC_STATUS 0
+#endif
+#ifndef IDLE_GPU
+#define IDLE_GPU -1
+#endif
+
+static const int capabilities[] = {CAPABILITIES};
+static int started, current = -1;
+
+int cuInit(unsigned flags) { started = !flags; return INIT_STATUS; }
+int cuDeviceGetCount(int *count) { *count = sizeof capabilities / sizeof(int); return started ? 0 : 3; }
+int cuDeviceGet(int *device, int index) { *device = index; return started ? 0 : 3; }
+int cuDeviceGetName(char *name, int size, int device) { snprintf(name, size, "Stand-in GPU %d", device); return 0; }
+int cuDevicePrimaryCtxRetain(const int **context, int device) { *context = capabilities + device; return 0; }
+int cuCtxSetCurrent(const int *context) { current = context - capabilities; return 0; }
+int cuCtxSynchronize(void) { return current < 0 ? 201 : 0; }
+int cuMemcpyHtoD_v2(uint64_t to, const void *from, size_t size) { memcpy((void *)to, from, size); return 0; }
+int cuMemcpyDtoH_v2(void *to, uint64_t from, size_t size) { memcpy(to, (void *)from, size); return 0; }
+
+int cuGetErrorName(int status, const char **name) {
+    *name = status == 209 ? "CUDA_ERROR_NO_BINARY_FOR_GPU" : status == 803 ? "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH" : NULL;
+    return !*name;
+}
+
+int cuDeviceGetAttribute(int *value, int attribute, int device) {
+    *value = attribute == 75 ? capabilities[device] / 10 : capabilities[device] % 10;
+    return attribute != 75 && attribute != 76;
+}
+
+int cuMemAlloc_v2(uint64_t *address, size_t size) {
+    *address = (uint64_t)malloc(size);
+    return current < 0 ? 201 : size ? ALLOC_STATUS : 1;
+}
+
+int cuModuleLoadData(const char **module, const char *image) {
+    int target, toolkit, gpu = capabilities[current];
+    if (!memcmp(image, "\177ELF", 4)) { *module = NULL; return 0; }
+    *module = strdup(image);
+    if (sscanf(image, "cubin %d", &target)) return target / 10 == gpu / 10 && target <= gpu ? 0 : 209;
+    if (sscanf(image, "ptx %d %d", &target, &toolkit)) return toolkit > MAX_CUDA ? 222 : target > gpu ? 209 : 0;
+    return strstr(image, ".entry") ? 0 : 200;
+}
+
+int cuModuleGetFunction(void **function, const char *module, const char *name) {
+    *function = &current;
+    return !module || strstr(module, name) ? 0 : 500;
+}
+
+int cuLaunchKernel(void *function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
+                   unsigned shared, void *stream, float ***parameters, void **extra) {
+    if (function != &current || gx * gy * gz * by * bz != 1 || shared || stream || extra) return 1;
+    float *in = *parameters[0], *out = *parameters[1];
+    for (unsigned thread = 0; thread < bx && current != IDLE_GPU; thread++) out[thread] = in[thread] * in[thread] + 1;
+    return 0;
+}

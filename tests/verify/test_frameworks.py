@@ -1,0 +1,54 @@
+import sys
+from pathlib import Path
+
+import pytest
+
+from gpu_stack.model.request import PythonEnvironment
+
+TORCH = """
+import os
+from types import SimpleNamespace as Space
+
+class tensor:
+    def __init__(self, values, device): self.values, self.device = values, device
+    def view(self, shape): return self
+    def tolist(self): return self.values
+
+def conv2d(image, weights):
+    x, w = image.values[0][0], weights.values[0][0]
+    corners = [(0, 0), (0, 1), (1, 0), (1, 1)]
+    values = [sum(x[r + i][c + j] * w[i][j] for i, j in corners) for r, c in corners]
+    return tensor(values, image.device)
+
+cuda = Space(is_available=lambda: True)
+nn = Space(functional=Space(conv2d=conv2d))
+"""
+
+
+def verify_with(stack, source):
+    packages = stack.elsewhere / "site-packages"
+    (packages / "torch").mkdir(parents=True)
+    (packages / "torch" / "__init__.py").write_text(source)
+    python = PythonEnvironment(stack.elsewhere, Path(sys.executable), None, packages)
+    return stack.verify(pythons=[python], variables={"PYTHONPATH": str(packages)})
+
+
+@pytest.mark.parametrize(
+    ("source", "code", "said"),
+    [
+        (TORCH, None, "on cuda"),
+        (TORCH.replace("lambda: True", "lambda: False"), "framework-on-cpu", "fell back to the CPU"),
+        (TORCH.replace("w[i][j]", "w[j][i]"), "framework-failed", "wrong numbers"),
+        ("raise ImportError('libcudnn.so.9 is missing')", "framework-failed", "libcudnn.so.9 is missing"),
+    ],
+    ids=["sound", "cpu", "wrong", "broken"],
+)
+def test_a_framework_must_compute_rightly_on_the_gpu(stack, source, code, said):
+    stack.add_driver()
+    report = verify_with(stack, source)
+    assert report.faults == ([(code, "error")] if code else [])
+    assert said in report.detail["torch computes"]
+
+
+def test_without_a_gpu_the_framework_is_skipped(stack):
+    assert verify_with(stack, "raise SystemExit(1)").status["torch computes"] == "skipped"
