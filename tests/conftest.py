@@ -3,10 +3,24 @@ import os
 import pytest
 from hypothesis import settings
 
+pytest_plugins = ["tests.support.registry"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 
-_USERS_OWN = ("GPU_STACK_", "XDG_", "CUDA", "CUDNN", "SUDO_", "CONDA", "ZDOTDIR", "LD_LIBRARY_PATH", "GITHUB_")
+_USERS_OWN = (
+    "GPU_STACK_",
+    "_GPU_STACK_",
+    "XLA_FLAGS",
+    "XDG_",
+    "CUDA",
+    "CUDNN",
+    "SUDO_",
+    "CONDA",
+    "ZDOTDIR",
+    "LD_LIBRARY_PATH",
+    "GITHUB_",
+)
 
 
 @pytest.fixture(autouse=True)
@@ -17,6 +31,7 @@ def home(tmp_path_factory, monkeypatch):
         if name.startswith(_USERS_OWN):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(folder))
+    monkeypatch.setenv("SHELL", "/bin/bash")
     monkeypatch.setenv("USERPROFILE", str(folder))
     monkeypatch.setenv("WIN_PD_OVERRIDE_LOCAL_APPDATA", str(folder / "AppData" / "Local"))
     monkeypatch.setenv("WIN_PD_OVERRIDE_APPDATA", str(folder / "AppData" / "Roaming"))
