@@ -244,20 +244,18 @@ def can_write(path: StrPath) -> bool:
         from gpu_stack.host import win32
 
         return win32.may_write(long_path(nearest), only_subfolders=nearest != real)
-    else:
-        return os.access(nearest, os.W_OK | (os.X_OK if is_folder else 0), effective_ids=True)
+    return os.access(nearest, os.W_OK | (os.X_OK if is_folder else 0), effective_ids=True)
 
 
 def others_can_edit(path: StrPath) -> bool:
     """Whether we are root, and `path` is under the control of someone who is not."""
     if sys.platform == "win32":
         return False
-    else:
-        status = status_of(path)
-        if status is None or os.geteuid() != 0:
-            return False
-        shared = status.st_mode & stat.S_IWOTH or (status.st_mode & stat.S_IWGRP and status.st_gid != 0)
-        return status.st_uid != 0 or bool(shared)
+    status = status_of(path)
+    if status is None or os.geteuid() != 0:
+        return False
+    shared = status.st_mode & stat.S_IWOTH or (status.st_mode & stat.S_IWGRP and status.st_gid != 0)
+    return status.st_uid != 0 or bool(shared)
 
 
 def holders_of(path: StrPath) -> list[str]:

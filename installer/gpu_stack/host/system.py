@@ -46,16 +46,15 @@ def _home_under_sudo(home: Path) -> Path | None:
     """Our own home, when sudo has left HOME or an XDG variable pointing at someone else's folder."""
     if sys.platform == "win32":
         return None
-    else:
-        user = os.geteuid()
-        if os.environ.get("SUDO_UID", str(user)) == str(user):
-            return None
-        if _owner_of(home) != user:
-            import pwd
+    user = os.geteuid()
+    if os.environ.get("SUDO_UID", str(user)) == str(user):
+        return None
+    if _owner_of(home) != user:
+        import pwd
 
-            return Path(pwd.getpwuid(user).pw_dir)
-        inherited = (os.environ.get(f"XDG_{kind}_HOME") for kind in ("DATA", "CACHE", "STATE", "CONFIG"))
-        return home if any(folder and _owner_of(Path(folder)) != user for folder in inherited) else None
+        return Path(pwd.getpwuid(user).pw_dir)
+    inherited = (os.environ.get(f"XDG_{kind}_HOME") for kind in ("DATA", "CACHE", "STATE", "CONFIG"))
+    return home if any(folder and _owner_of(Path(folder)) != user for folder in inherited) else None
 
 
 def _owner_of(path: Path) -> int:
@@ -67,20 +66,18 @@ def is_administrator() -> bool:
         import ctypes
 
         return bool(ctypes.windll.shell32.IsUserAnAdmin())
-    else:
-        return os.geteuid() == 0
+    return os.geteuid() == 0
 
 
 def glibc_version() -> str | None:
     """None on Windows, and with another C library such as musl."""
     if sys.platform == "win32":
         return None
-    else:
-        try:
-            answer = os.confstr("CS_GNU_LIBC_VERSION")
-        except (OSError, ValueError):
-            return None
-        return answer.split()[-1] if answer else None
+    try:
+        answer = os.confstr("CS_GNU_LIBC_VERSION")
+    except (OSError, ValueError):
+        return None
+    return answer.split()[-1] if answer else None
 
 
 def refresh_loader_cache() -> None:

@@ -1,0 +1,136 @@
+"""The text of our one marked block in someone else's file. Works on bytes, so any encoding and line ends survive."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from gpu_stack.transaction.history import Author
+from gpu_stack.transaction.log import FORMAT, require_known_format
+
+BEGIN = b"# >>> install-gpu-stack >>>"
+END = b"# <<< install-gpu-stack <<<"
+_NOTICE = b"# Written by install-gpu-stack, and removed by `install-gpu-stack uninstall`. Put your own lines elsewhere."
+_FACTS = b"# gpu-stack-block "
+_CLAIM = b"# gpu-stack-claim "
+
+
+class Claim(NamedTuple):
+    prefix: str
+    text: str
+    transaction: str
+
+    @property
+    def exists(self) -> bool:
+        """False once the stack has been deleted or moved."""
+        return Author(self.prefix, self.transaction).exists
+
+
+@dataclass
+class Document:
+    """A file, split into the user's bytes and ours."""
+
+    above: bytes = b""
+    below: bytes = b""
+    """With any lines that the user wrote inside the block."""
+    found: bool = False
+    claims: list[Claim] = field(default_factory=list)
+    """Oldest first."""
+    shown: Claim | None = None
+    """The claim whose text stands in the file, whole."""
+    added_newline: bool = False
+    made_file: bool = False
+    made_folders: int = 0
+
+    @property
+    def active(self) -> Claim | None:
+        return next((claim for claim in reversed(self.claims) if claim.exists), None)
+
+    def render(self) -> bytes:
+        if not self.claims:
+            unfinished = self.added_newline and not self.below
+            return (self.above.removesuffix(b"\n") if unfinished else self.above) + self.below
+        newline = b"\n" if self.above and not self.above.endswith(b"\n") else b""
+        facts = {
+            "format": FORMAT,
+            "added_newline": self.added_newline or bool(newline),
+            "made_file": self.made_file,
+            "made_folders": self.made_folders,
+        }
+        lines, active = [BEGIN, _NOTICE, _FACTS + json.dumps(facts).encode()], self.active
+        for claim in self.claims:
+            # JSON escapes line ends and all that is not ASCII, so no text can break out of the comment.
+            lines.append(_CLAIM + json.dumps({**claim._asdict(), "active": claim is active}).encode())
+        if active:
+            lines += _lines_of(active)
+        # Shells take a carriage return as part of the command, so our lines end in LF even in a CRLF file.
+        return self.above + newline + b"\n".join([*lines, END, b""]) + self.below
+
+
+def parse(data: bytes, place: str) -> Document:
+    """Knows our lines one by one, so it copes with a lost marker, a pasted copy, or edits inside the block."""
+    document = Document()
+    lines = data.splitlines(keepends=True)
+    bare = [line.rstrip(b"\r\n") for line in lines]
+    expected: Claim | None = None
+    theirs: list[bytes] = []
+    index = 0
+    while index < len(lines):
+        text = _lines_of(expected) if expected else []
+        if text and bare[index : index + len(text)] == text:
+            document.shown, expected = expected, None
+            index += len(text)
+            continue
+        line = bare[index].strip()
+        if line.startswith(_CLAIM):
+            expected = _read_claim(document, line) or expected
+        elif line.startswith(_FACTS):
+            _read_facts(document, line, place)
+        elif line == END:
+            expected = None
+        elif line not in (BEGIN, _NOTICE):
+            theirs.append(lines[index])
+            index += 1
+            continue
+        if not document.found:
+            document.found, document.above, theirs = True, b"".join(theirs), []
+        index += 1
+    if document.found:
+        document.below = b"".join(theirs)
+    else:
+        document.above = data
+    return document
+
+
+def _lines_of(claim: Claim) -> list[bytes]:
+    return claim.text.encode("utf-8", "surrogateescape").splitlines()
+
+
+def _fields(line: bytes, tag: bytes) -> dict[str, Any]:
+    try:
+        fields = json.loads(line.removeprefix(tag))
+    except ValueError:
+        return {}
+    return fields if isinstance(fields, dict) else {}
+
+
+def _read_claim(document: Document, line: bytes) -> Claim | None:
+    """Adds the claim, and returns it if it is the active one."""
+    fields = _fields(line, _CLAIM)
+    if not all(isinstance(fields.get(name), str) for name in Claim._fields):
+        return None
+    claim = Claim._make(fields[name] for name in Claim._fields)
+    if claim not in document.claims:
+        document.claims.append(claim)
+    if not fields.get("active"):
+        return None
+    if not _lines_of(claim):
+        document.shown = claim
+    return claim
+
+
+def _read_facts(document: Document, line: bytes, place: str) -> None:
+    facts = _fields(line, _FACTS)
+    require_known_format(facts.get("format", FORMAT), place)
+    document.added_newline = facts.get("added_newline") is True
+    document.made_file = facts.get("made_file") is True
+    document.made_folders = facts["made_folders"] if isinstance(facts.get("made_folders"), int) else 0

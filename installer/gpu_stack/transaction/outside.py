@@ -1,0 +1,142 @@
+"""Changes outside the tree: how each kind is logged, applied and reverted."""
+
+import errno
+import os
+from collections.abc import Sequence
+
+from gpu_stack.errors import DiskError
+from gpu_stack.host import files, registry
+from gpu_stack.transaction import claims, outside_files, registry_claims
+from gpu_stack.transaction.history import Logged
+from gpu_stack.transaction.log import Record
+from gpu_stack.transaction.operations import (
+    BlockClaim,
+    OutsideFile,
+    OutsideOperation,
+    RegistryPathClaim,
+    RegistryVariableClaim,
+)
+from gpu_stack.transaction.tree import free_rescue_place
+
+
+def _describe(operation: OutsideOperation) -> Record:
+    if isinstance(operation, RegistryPathClaim):
+        text = ";".join(operation.entries)
+        return {"kind": "registry", "scope": operation.scope, "name": registry_claims.PATH, "text": text}
+    if isinstance(operation, RegistryVariableClaim):
+        return {"kind": "registry", "scope": operation.scope, "name": operation.name, "text": operation.value}
+    path = files.long_path(operation.path)
+    if isinstance(operation, BlockClaim):
+        return {"kind": "block", "path": path, "text": operation.text}
+    if isinstance(operation, OutsideFile):
+        return {"kind": "file", "path": path, "content": operation.content}
+    return {"kind": "file", "path": path, "target": os.fspath(operation.target)}
+
+
+def in_effect(operation: OutsideOperation, prefix: str) -> bool:
+    change = _describe(operation)
+    if change["kind"] == "registry":
+        return registry_claims.in_effect(change["scope"], change["name"], prefix, change["text"])
+    if change["kind"] == "block":
+        return claims.in_effect(change["path"], prefix, change["text"])
+    return outside_files.matches(change, change["path"])
+
+
+def plan(operations: Sequence[OutsideOperation]) -> list[Record]:
+    """Adds what is there now to each, and raises for one that cannot be done. Of two for one place, the last counts."""
+    changes: dict[object, Record] = {}
+    for change in map(_describe, operations):
+        if change["kind"] == "registry":
+            registry_claims.check(change["scope"], change["name"])
+            changes[change["scope"], change["name"]] = {**change, "folders": []}
+            continue
+        path = change["path"]
+        is_block = change["kind"] == "block"
+        real = os.path.realpath(path) if is_block else path
+        if os.path.isdir(real) and not os.path.islink(real):
+            raise files.disk_error(IsADirectoryError(errno.EISDIR, "It is a folder", path))
+        if is_block and os.path.exists(real) and not os.path.isfile(real):
+            raise files.disk_error(OSError(errno.EINVAL, "It is not a regular file", path))
+        require_writable(os.path.dirname(real))
+        if is_block:
+            change["folders"] = claims.folders_made_for(path)
+        else:
+            status, cache = files.status_of(path), outside_files.bytecode_folder(path)
+            change["before"] = status and [status.st_size, status.st_mtime_ns]
+            change["folders"] = files.missing_folders(cache or os.path.dirname(path))
+        changes[real] = change
+    return list(changes.values())
+
+
+def require_writable(folder: str) -> None:
+    if not files.can_write(folder):
+        raise files.disk_error(PermissionError(errno.EACCES, "Permission denied", folder))
+
+
+def apply(logged: Logged) -> None:
+    for change in logged.plan["outside"]:
+        if change["kind"] == "registry":
+            registry_claims.add(change["scope"], change["name"], logged.author, change["text"])
+        elif change["kind"] == "block":
+            claims.add(change["path"], logged.author, change["text"], len(change["folders"]))
+        else:
+            outside_files.place(change, logged.name)
+    _announce(logged.plan["outside"])
+
+
+def changes_of(logged: Logged) -> list[Record]:
+    """Nothing for a copy of a stack whose original is still there: the environment belongs to the original."""
+    author = logged.author
+    is_copy = author.exists and not os.path.samefile(files.long_path(author.prefix), logged.root)
+    return [] if is_copy else list(logged.plan["outside"])
+
+
+def check_revert(logged: Logged) -> None:
+    """Raises if we lack the rights to revert."""
+    for change in changes_of(logged):
+        if change["kind"] == "registry":
+            registry.require_writable(change["scope"], change["name"])
+        elif change["kind"] == "file":
+            if os.path.lexists(change["path"]):
+                require_writable(os.path.dirname(change["path"]))
+        elif claims.holds(change["path"], logged.author):
+            folder = os.path.dirname(os.path.realpath(change["path"]))
+            if not files.can_write(folder):
+                raise DiskError(
+                    "permission-denied",
+                    f"Cannot take our block out of {files.plain_path(change['path'])}: its folder is read-only.",
+                    "Make that folder writable, or delete the lines marked install-gpu-stack from the file yourself. "
+                    "Then run the command again.",
+                )
+
+
+def changed_by_user(newest_first: Sequence[Logged]) -> list[str]:
+    newest: dict[str, bool] = {}
+    for logged in newest_first:
+        for change in changes_of(logged):
+            if change["kind"] == "file" and change["path"] not in newest:
+                newest[change["path"]] = outside_files.changed_by_user(change, logged.name)
+    return [path for path, changed in newest.items() if changed]
+
+
+def revert(logged: Logged) -> None:
+    changes = changes_of(logged)
+    agreed = logged.log.records.get("undo", {}).get("rescue", [])
+    for change in reversed(changes):
+        if change["kind"] == "registry":
+            registry_claims.withdraw(change["scope"], change["name"], logged.author)
+        elif change["kind"] == "block":
+            claims.withdraw(change["path"], logged.author)
+        else:
+            must_go = change["path"] in agreed or outside_files.has_backup(change, logged.name)
+            in_the_way = must_go and outside_files.changed_by_user(change, logged.name)
+            outside_files.take_back(
+                change, logged.name, free_rescue_place(logged, change["path"]) if in_the_way else None
+            )
+    claims.remove_empty_folders(sorted({folder for change in changes for folder in change["folders"]}, key=len))
+    _announce(changes)
+
+
+def _announce(changes: Sequence[Record]) -> None:
+    if any(change["kind"] == "registry" for change in changes):
+        registry.broadcast()

@@ -1,0 +1,92 @@
+"""A read-only view of a prefix: its transactions, and the files that are ours now."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+from gpu_stack.host import files
+from gpu_stack.transaction.entries import Entry, inside
+from gpu_stack.transaction.history import Logged, transaction_folders
+from gpu_stack.transaction.operations import Operation
+
+
+@contextmanager
+def explained(place: files.StrPath) -> Iterator[None]:
+    """Turns a failed system call into an error that users can act on."""
+    try:
+        yield
+    except OSError as error:
+        raise files.disk_error(error, place) from error
+
+
+def root_of(prefix: files.StrPath) -> str:
+    return files.long_path(os.path.realpath(prefix))
+
+
+class State:
+    def __init__(self, root: str) -> None:
+        self.root = root
+        self.transactions = [Logged(root, name) for name in transaction_folders(root)]
+        """Oldest first."""
+
+    @property
+    def prefix(self) -> Path:
+        return Path(files.plain_path(self.root))
+
+    @property
+    def live(self) -> list[Logged]:
+        return [logged for logged in self.transactions if logged.status == "committed"]
+
+    @property
+    def interrupted(self) -> list[Logged]:
+        """Without the lock, this includes a transaction that another process is still running."""
+        return [logged for logged in self.transactions if logged.status == "interrupted"]
+
+    @property
+    def moved_from(self) -> Path | None:
+        """Where the newest transaction ran, if that was somewhere else."""
+        live = self.live
+        return Path(live[-1].author.prefix) if live and Path(live[-1].author.prefix) != self.prefix else None
+
+    @cached_property
+    def folders(self) -> set[str]:
+        """The folders that we made."""
+        return {folder for logged in self.live for folder in logged.plan["made"]}
+
+    def altered(self, thorough: bool = False) -> list[tuple[str, str]]:
+        """Our files that are not as the log has them, each with the reason."""
+        found = []
+        for path, entry in self.files.items():
+            where = inside(self.root, path)
+            try:
+                status = files.status_of(where)
+                why = entry.difference(where, status, thorough=thorough)
+                if why is None and status and not entry.borrowed and not entry.same_mode(status):
+                    why = "permissions changed"
+            except OSError as error:
+                why = f"unreadable ({error.strerror})"
+            if why:
+                found.append((path, why))
+        return found
+
+    def pending(self, operations: Iterable[Operation]) -> list[Operation]:
+        """Those that are not in effect already."""
+        from gpu_stack.transaction.pending import pending_operations
+
+        with explained(self.root):
+            return pending_operations(self.root, self.files, list(operations))
+
+    @cached_property
+    def files(self) -> dict[str, Entry]:
+        ledger: dict[str, Entry | None] = {}
+        for logged in self.live:
+            ledger.update(logged.entries)
+        return {path: entry for path, entry in ledger.items() if entry}
+
+
+def read_state(prefix: files.StrPath) -> State:
+    """Takes no lock and changes nothing. A folder that is not ours has no transactions."""
+    with explained(prefix):
+        return State(root_of(prefix))

@@ -1,0 +1,191 @@
+"""The way in: read a prefix's state, or lock it in order to change it."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from gpu_stack.errors import DiskError, InputError
+from gpu_stack.host import files
+from gpu_stack.model.progress import Progress
+from gpu_stack.transaction import tenancy, tree, undo
+from gpu_stack.transaction.entries import Entry
+from gpu_stack.transaction.history import Logged
+from gpu_stack.transaction.state import State, explained, read_state, root_of
+from gpu_stack.transaction.writer import Transaction
+
+__all__ = ["Dropped", "Entry", "Logged", "State", "Store", "Transaction", "Undone", "open_store", "read_state"]
+
+
+class Undone(NamedTuple):
+    ids: tuple[str, ...] = ()
+    """Newest first; empty when there was nothing to undo."""
+    rescued: Path | None = None
+    """The folder that holds the user's versions of files, if there are any."""
+    leftovers: tuple[Path, ...] = ()
+    """Files that could not be deleted yet, such as loaded DLLs. The next command deletes them."""
+
+
+class Dropped(NamedTuple):
+    ids: tuple[str, ...] = ()
+    """The transactions that can no longer be rolled back."""
+    freed: int = 0
+    """In bytes."""
+
+
+class Store:
+    """A locked prefix."""
+
+    def __init__(self, root: str, progress: Progress) -> None:
+        self._root = root
+        self._progress = progress
+        self._state: State | None = None
+        self._recovery = Undone()
+
+    @property
+    def state(self) -> State:
+        if self._state is None:
+            with explained(self._root):
+                self._state = State(self._root)
+        return self._state
+
+    @property
+    def recovered(self) -> tuple[str, ...]:
+        """The interrupted transactions that were undone on opening."""
+        return self._recovery.ids
+
+    def recover(self) -> None:
+        with explained(self._root):
+            for logged in self.state.transactions:
+                # A killed run's last record may be only in memory, and we are about to act on it.
+                if logged.log.records:
+                    files.sync_file(logged.log.path)
+        for logged in undo.unfinished(self.state):
+            self._progress.step(f"An earlier run was interrupted; undoing transaction {logged.id} ({logged.kind})")
+        self._recovery = self._settle()
+        if self._recovery.rescued:
+            self._progress.step(f"Files that you had changed are kept in {self._recovery.rescued}")
+
+    @contextmanager
+    def begin(self, kind: str) -> Iterator[Transaction]:
+        """Leaving the block without a commit, for whatever reason, undoes the transaction."""
+        with self._changing(), ExitStack() as stack:
+            with explained(self._root):
+                transaction = Transaction(self.state, kind)
+            stack.callback(transaction.close)
+            yield transaction
+
+    def rollback(self, id: str | None = None, force: bool = False) -> Undone:
+        """Undoes the transaction named, or the newest. After an interrupted run, "the newest" is that run."""
+        wanted = None if id is None else str(id)
+        if self.recovered and (wanted is None or wanted in self.recovered):
+            return self._recovery
+        live = self.state.live
+        chosen = [logged for logged in live if wanted in (None, logged.id)][-1:]
+        if not chosen:
+            if wanted is None or any(logged.id == wanted for logged in self.state.transactions):
+                return self._recovery
+            raise InputError(
+                "unknown-transaction",
+                f"There is no transaction {wanted} in {self.state.prefix}.",
+                "`install-gpu-stack history` lists them.",
+            )
+        undo.check_rollback(chosen[0], live)
+        with explained(self._root):
+            undo.check(chosen, force=force)
+        with self._changing(), explained(self._root):
+            undo.undo(chosen[0], self._progress)
+        return self._report(chosen)
+
+    def uninstall(self, force: bool = False) -> Undone:
+        """Undoes every transaction. One record decides it, so a kill leaves all of them or none."""
+        live = self.state.live[::-1]
+        if not live:
+            return self._recovery
+        with explained(self._root):
+            undo.check(live, force=force)
+        with self._changing(), explained(self._root):
+            undo.free_room(live[-1])
+            live[-1].log.append("uninstall")
+            for logged in live:
+                undo.undo(logged, self._progress)
+        return self._report(live)
+
+    def drop_backups(self) -> Dropped:
+        """Deletes the files of ours that later transactions replaced. The user's own displaced files stay."""
+        ids, freed = [], 0
+        with explained(self._root):
+            for logged in self.state.live:
+                ours = [backup for displaced, backup in logged.backups() if displaced.origin == "ours"]
+                present = [backup for backup in ours if os.path.lexists(backup)]
+                if not present:
+                    continue
+                if not logged.backups_dropped:
+                    logged.log.append("dropped")
+                ids.append(logged.id)
+                for backup in present:
+                    freed += os.lstat(backup).st_size
+                    files.rename(backup, os.path.join(logged.new, f"dropped-{os.path.basename(backup)}"))
+                tree.sweep(logged.new)
+        return Dropped(tuple(ids), freed)
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        """However the block ends, the logs on the disk decide what is left to do, just as they would after a kill."""
+        try:
+            yield
+        finally:
+            self._state = None
+            self._settle()
+
+    def _settle(self) -> Undone:
+        unfinished = undo.unfinished(self.state)
+        try:
+            with explained(self._root):
+                for logged in unfinished:
+                    undo.undo(logged, self._progress)
+                self._tidy()
+        except DiskError as error:
+            if unfinished and error.code != "damaged-log":
+                error.remedy += " The undo is not finished; the next command on this stack finishes it."
+            raise
+        finally:
+            if unfinished or not self.state.live:
+                self._state = None
+        return self._report(unfinished)
+
+    def _tidy(self) -> None:
+        anything_live = bool(self.state.live)
+        for logged in self.state.transactions:
+            if not anything_live:
+                undo.discard(logged)
+            elif logged.status == "undone":
+                undo.free_room(logged)
+            else:
+                tree.sweep(logged.new)
+
+    def _report(self, undone: Sequence[Logged]) -> Undone:
+        rescued = [logged.rescue_folder for logged in undone if os.path.isdir(logged.rescue_folder)]
+        trash = [Path(files.plain_path(logged.trash)) for logged in undone if os.path.isdir(logged.trash)]
+        return Undone(
+            tuple(logged.id for logged in undone),
+            Path(files.plain_path(os.path.commonpath(rescued))) if rescued else None,
+            tuple(folder / name for folder in trash for name in os.listdir(files.long_path(folder))),
+        )
+
+
+@contextmanager
+def open_store(prefix: files.StrPath, progress: Progress | None = None, *, create: bool = True) -> Iterator[Store]:
+    """Locks the prefix and finishes what an interrupted run left.
+
+    With create=False, for commands that only undo, a folder that holds nothing of ours is not touched at all.
+    """
+    root = root_of(prefix)
+    store = Store(root, progress or Progress())
+    with ExitStack() as stack:
+        if create or tenancy.has_traces(root):
+            with explained(prefix):
+                stack.enter_context(tenancy.occupy(root))
+            store.recover()
+        yield store

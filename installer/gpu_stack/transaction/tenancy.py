@@ -1,0 +1,134 @@
+"""Moves into a prefix and out of it: the lock, our folder in it, and the folders that we made to get there.
+
+No log can record the making of its own folder. So while those folders come or go, an empty marker file stands in the
+nearest folder that was already there, and means "everything from here down to the prefix is ours".
+"""
+
+import os
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from gpu_stack.errors import DiskError
+from gpu_stack.host import files
+from gpu_stack.host.locks import file_lock
+from gpu_stack.transaction.history import HOME, transaction_folders
+
+_WAIT_SECONDS = 5
+_Marker = Callable[[str, int], str]
+
+
+def has_traces(root: str) -> bool:
+    return os.path.lexists(os.path.join(root, HOME)) or bool(_markers(root, _outside_marker))
+
+
+@contextmanager
+def occupy(root: str) -> Iterator[None]:
+    """Holds the lock. Afterwards, if no transaction is left, removes our folder and the folders that we made."""
+    home = os.path.join(root, HOME)
+    _require_trust(root)
+    try:
+        if missing := files.missing_folders(root):
+            _touch(_outside_marker(root, len(missing)), missing[0])
+        with file_lock(os.path.join(home, "lock"), _WAIT_SECONDS):
+            try:
+                _require_trust(root)
+                _move_in(root)
+                yield
+            finally:
+                if not transaction_folders(root):
+                    with suppress(OSError):
+                        _move_markers(root, _inside_marker, _outside_marker)
+    finally:
+        # What cannot be removed now, the next run removes.
+        with suppress(OSError):
+            _move_out(root)
+
+
+def _outside_marker(root: str, depth: int) -> str:
+    """`depth` counts the prefix and the parents that we made."""
+    return os.path.join(Path(root).parents[depth - 1], f"{HOME}-{_fingerprint(root)}")
+
+
+def _inside_marker(root: str, depth: int) -> str:
+    """The parents of a prefix that has been moved are not ours, so the marker then no longer matches."""
+    return os.path.join(root, HOME, f"made-{depth}" + (f"-{_fingerprint(root)}" if depth > 1 else ""))
+
+
+def _fingerprint(root: str) -> str:
+    return f"{zlib.crc32(os.fsencode(os.path.normcase(root))):08x}"
+
+
+def _markers(root: str, marker: _Marker) -> list[int]:
+    return [depth for depth in range(1, len(Path(root).parents) + 1) if os.path.lexists(marker(root, depth))]
+
+
+def _move_markers(root: str, source: _Marker, target: _Marker) -> None:
+    depths = _markers(root, source)
+    if source is _inside_marker and not depths:
+        # The prefix has been moved here. It is still ours, though its new parents are not.
+        home = os.path.join(root, HOME)
+        for name in os.listdir(home):
+            if name.startswith("made-"):
+                files.rename(os.path.join(home, name), _inside_marker(root, 1))
+                depths = [1]
+    for depth in depths:
+        with suppress(PermissionError):  # Without the right to mark a folder, we could not remove from it either.
+            _touch(target(root, depth), root)
+        files.remove(source(root, depth))
+        files.sync_folder(os.path.dirname(source(root, depth)))
+
+
+def _move_in(root: str) -> None:
+    if transaction_folders(root) and not _markers(root, _outside_marker):
+        return
+    # A run that was killed while making these may have left them unsynced, or with the umask's mode.
+    for folder in [Path(root, HOME), *_made_folders(root, max(_markers(root, _outside_marker), default=0))]:
+        files.open_to_all(folder)
+        files.sync_folder(folder.parent)
+    _move_markers(root, _outside_marker, _inside_marker)
+
+
+def _move_out(root: str) -> None:
+    home = os.path.join(root, HOME)
+    if os.path.lexists(home) and not files.remove_if_empty(home):
+        return
+    files.sync_folder(root)
+    depths = _markers(root, _outside_marker)
+    for folder in _made_folders(root, max(depths, default=0)):
+        if not files.remove_if_empty(folder):
+            break
+        files.sync_folder(folder.parent)
+    for depth in depths:
+        files.remove(_outside_marker(root, depth))
+
+
+def _made_folders(root: str, depth: int) -> list[Path]:
+    return [Path(root), *Path(root).parents][:depth]
+
+
+def _touch(marker: str, purpose: str) -> None:
+    try:
+        os.close(files.open_for_writing(marker, os.O_CREAT))
+    except OSError as error:
+        error.filename = purpose
+        raise
+    files.sync_folder(os.path.dirname(marker))
+
+
+def _require_trust(root: str) -> None:
+    """A log says which files to delete and what to put in their place, so root follows only root's own."""
+    home = os.path.join(root, HOME)
+    parts = ("", "log.jsonl", "new", "old", "trash")
+    paths = [
+        home,
+        *(os.path.join(home, name, part).rstrip(os.sep) for name in transaction_folders(root) for part in parts),
+    ]
+    for path in paths:
+        if files.others_can_edit(path) or os.path.islink(path):
+            raise DiskError(
+                "untrusted-log",
+                f"{files.plain_path(path)} is a link, or another user can change it, so it is not safe to follow.",
+                "Run the command as the user who installed this stack, without sudo.",
+            )

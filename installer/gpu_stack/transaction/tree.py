@@ -1,0 +1,157 @@
+"""Carries out a logged plan in the tree, and takes it back.
+
+Undo looks at the disk and never at a record of progress, so it may be stopped and run again any number of times.
+"""
+
+import itertools
+import os
+import stat
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+
+from gpu_stack.host import files
+from gpu_stack.transaction.entries import inside
+from gpu_stack.transaction.history import RESCUED, Logged, Move, stamp_of
+from gpu_stack.transaction.syncing import barrier, for_each
+
+
+def apply(logged: Logged, staged: Mapping[str, str]) -> None:
+    """`staged` maps the path of each file to place to where it waits."""
+    root, folders = logged.root, touched_folders(logged)
+    backups = list(logged.backups())
+    for displaced, backup in backups:
+        if displaced.origin == "edited":
+            files.make_folders(os.path.dirname(backup))
+        files.rename(inside(root, displaced.where), backup)
+    if backups:
+        barrier(folders)
+    for folder in logged.plan["emptied"]:
+        files.remove_if_empty(inside(root, folder))
+    for folder in logged.plan["made"]:
+        files.make_folder(inside(root, folder))
+    for move in logged.moves:
+        entry = logged.after(move)
+        if entry and entry.target is not None:
+            os.symlink(entry.target, inside(root, move.where))
+        elif move.placed is not None:
+            files.rename(staged[move.placed], inside(root, move.where))
+    if logged.moves:
+        barrier([*folders, logged.new])
+
+
+def undo(logged: Logged) -> None:
+    if not logged.moves:
+        return
+    root, folders = logged.root, touched_folders(logged)
+    for folder in (logged.trash, logged.old):
+        files.make_folders(folder)
+    for index, move, where, status in _occupied(logged):
+        entry = logged.after(move)
+        is_ours = entry is not None and entry.difference(where, status) is None
+        original = move.displaced
+        # With no backup, the original was never moved, or is back already, or its backup was dropped.
+        no_backup = original is not None and not os.path.lexists(logged.backup(index, original))
+        if original and no_backup and (not is_ours or stamp_of(status) == original.stamp):
+            continue
+        if is_ours:
+            files.rename(where, os.path.join(logged.trash, str(index)))
+        else:
+            rescue(logged, where, move.where)
+    barrier([*folders, logged.trash])
+    for folder in reversed(logged.plan["made"]):
+        if _is_real_folder(inside(root, folder)):
+            files.remove_if_empty(inside(root, folder))
+    for displaced, backup in logged.backups():
+        if os.path.lexists(backup):
+            _restore(logged, backup, displaced.where)
+    for folder in reversed(logged.plan["emptied"]):
+        if _is_real_folder(inside(root, folder)):
+            files.open_to_all(inside(root, folder))  # An earlier attempt may have been stopped just after making it.
+    barrier(folders)
+    _remove_empty_rescue_folders(logged)
+
+
+def _restore(logged: Logged, backup: str, path: str) -> None:
+    where = inside(logged.root, path)
+    if os.path.lexists(where):
+        rescue(logged, where, path)
+    files.make_folders(os.path.dirname(where))
+    files.rename(backup, where)
+
+
+def rescue(logged: Logged, where: str, path: str) -> None:
+    """Moves something of the user's that is in the way of an undo to where the user can find it."""
+    place = free_rescue_place(logged, path)
+    files.rename(where, place)
+    barrier([os.path.dirname(where), os.path.dirname(place)])
+
+
+def free_rescue_place(logged: Logged, path: str) -> str:
+    wished = logged.rescue_place(path)
+    # Such a name would be taken for the backup of a file that was edited before the transaction.
+    reserved = {backup for displaced, backup in logged.backups() if displaced.origin == "edited"}
+    names = itertools.chain([wished], (f"{wished}.{number}" for number in itertools.count(1)))
+    place = next(name for name in names if name not in reserved and not os.path.lexists(name))
+    files.make_folders(os.path.dirname(place))
+    return place
+
+
+def _remove_empty_rescue_folders(logged: Logged) -> None:
+    if any(displaced.origin == "edited" for displaced, _ in logged.backups()):
+        for folder, _, _ in os.walk(logged.rescue_folder, topdown=False):
+            files.remove_if_empty(folder)
+        files.remove_if_empty(os.path.join(logged.root, RESCUED))
+        barrier([os.path.join(logged.root, RESCUED), logged.root])
+
+
+def _occupied(logged: Logged) -> Iterator[tuple[int, Move, str, os.stat_result]]:
+    """The moves whose place holds something."""
+    # A name may be a folder on one side of the transaction and a link on the other. Never look through that link.
+    reshaped = {*logged.plan["made"], *logged.plan["emptied"]}
+    real = {folder for folder in reshaped if _is_real_folder(inside(logged.root, folder))}
+    absent = tuple(f"{folder}/" for folder in reshaped - real)
+    for index, move in enumerate(logged.moves):
+        if move.where not in real and not move.where.startswith(absent):
+            where = inside(logged.root, move.where)
+            if status := files.status_of(where):
+                yield index, move, where, status
+
+
+def _is_real_folder(where: str) -> bool:
+    status = files.status_of(where)
+    return status is not None and stat.S_ISDIR(status.st_mode)
+
+
+def changed_by_user(newest_first: Sequence[Logged]) -> list[str]:
+    """What an undo of these transactions would have to rescue."""
+    changed = []
+    settled: set[str] = set()
+    for logged in newest_first:
+        for _, move, where, status in _occupied(logged):
+            entry = logged.after(move)
+            if os.path.normcase(move.where) not in settled and (entry is None or entry.difference(where, status)):
+                changed.append(where)
+        settled.update(os.path.normcase(move.where) for move in logged.moves)
+    return changed
+
+
+def touched_folders(logged: Logged) -> set[str]:
+    names = [*(move.where for move in logged.moves), *logged.plan["made"], *logged.plan["emptied"]]
+    parents = {name.rpartition("/")[0] if not os.path.isabs(name) else os.path.dirname(name) for name in names}
+    folders = {inside(logged.root, parent) if parent else logged.root for parent in parents}
+    return folders | {os.path.dirname(backup) for _, backup in logged.backups()}
+
+
+def sweep(folder: str) -> None:
+    """Deletes what is in a folder of ours. What Windows will not delete, a loaded DLL, waits for a later run."""
+
+    def delete(path: str) -> None:
+        with suppress(OSError):
+            if _is_real_folder(path):
+                sweep(path)
+                os.rmdir(path)
+            else:
+                files.remove(path, wait=False)
+
+    with suppress(FileNotFoundError):
+        for_each(delete, [os.path.join(folder, name) for name in os.listdir(folder)])

@@ -1,0 +1,68 @@
+"""Runs small transactions, described briefly."""
+
+import hashlib
+import os
+from typing import NamedTuple
+
+from gpu_stack.transaction.operations import PlaceFile, PlaceLink, Remove
+from gpu_stack.transaction.store import open_store
+
+
+class Link(NamedTuple):
+    target: str
+
+
+class Program(bytes):
+    """File content that is installed as executable."""
+
+
+def stage(txn, tree, owner="test"):
+    """`tree` maps a path to bytes, a Link, or None for a removal."""
+    operations = []
+    for number, (path, content) in enumerate(tree.items()):
+        if content is None:
+            operations.append(Remove(path))
+        elif isinstance(content, Link):
+            operations.append(PlaceLink(path, owner, content.target))
+        else:
+            staged = txn.staging / str(number)
+            staged.write_bytes(content)
+            mode = 0o755 if isinstance(content, Program) else 0o644
+            operations.append(PlaceFile(path, owner, staged, len(content), hashlib.sha256(content).hexdigest(), mode))
+    return operations
+
+
+def install(prefix, tree=None, *outside, owner="test", note=None, **options):
+    with open_store(prefix) as store, store.begin("install") as txn:
+        return txn.commit([*stage(txn, tree or {}, owner), *outside], note, **options)
+
+
+def rollback(prefix, id=None, force=False):
+    with open_store(prefix, create=False) as store:
+        return store.rollback(id, force)
+
+
+def uninstall(prefix, force=False):
+    with open_store(prefix, create=False) as store:
+        return store.uninstall(force)
+
+
+def drop_backups(prefix):
+    with open_store(prefix, create=False) as store:
+        return store.drop_backups()
+
+
+def recover(prefix):
+    with open_store(prefix, create=False) as store:
+        return store.recovered
+
+
+def write_tree(root, tree):
+    """Makes the user's own files, from the same description."""
+    for path, content in tree.items():
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, Link):
+            os.symlink(content.target, root / path)
+        else:
+            (root / path).write_bytes(content)
+            (root / path).chmod(0o755 if isinstance(content, Program) else 0o644)
