@@ -1,19 +1,13 @@
 """Names the file that a user must fetch from NVIDIA when we cannot."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from gpu_stack.catalog.entries import Entry
+from gpu_stack.catalog.naming import nvidia_address, source_facts
 from gpu_stack.model.artifacts import USER_SUPPLIED, Artifact
 from gpu_stack.model.platform import Platform
 from gpu_stack.model.versions import major, shorten, version_key
-from gpu_stack.tables import load_manifest
 from gpu_stack.tables.components import TOOLKIT
-
-
-def source_facts(source: str) -> Any:
-    """How a source names things, from manifests/catalog/sources.json."""
-    return load_manifest("catalog/sources")[source]
 
 
 def manual_artifact(listed: Sequence[Entry], known: Entry, platform: Platform) -> Artifact | None:
@@ -25,7 +19,7 @@ def manual_artifact(listed: Sequence[Entry], known: Entry, platform: Platform) -
     page = facts["pages"][known.product]
     for entry in listed:
         if entry.package == component:
-            address = f"{facts['root']}/{entry.location}/{entry.file}" if entry.location else page
+            address = nvidia_address(f"{entry.location}/{entry.file}") if entry.location else page
             return Artifact(component, entry.version, USER_SUPPLIED, entry.file, entry.size, None, address)
     patterns = facts["file_patterns"][known.product][platform.name]
     pattern = next(text for since, text in patterns if version_key(known.release) >= version_key(since))

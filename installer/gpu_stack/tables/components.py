@@ -37,6 +37,10 @@ def product_of(name: str) -> str:
     return str(_components()[name].get("product", "cuda"))
 
 
+def products_on(platform: Platform) -> set[str]:
+    return {product_of(name) for name, facts in _components().items() if _is_for(facts, platform)}
+
+
 def exists_in(name: str, cuda: str, platform: Platform) -> bool:
     return name in _components() and _holds(_components()[name], cuda, platform, "full")
 
@@ -114,6 +118,10 @@ def _holds(rule: dict[str, Any], cuda: str, platform: Platform, profile: Profile
     return (
         release >= version_key(rule.get("since", "0"))
         and ("before" not in rule or release < version_key(rule["before"]))
-        and rule.get("system", platform.system) == platform.system
+        and _is_for(rule, platform)
         and PROFILES.index(profile) >= PROFILES.index(rule.get("profile", "runtime"))
     )
+
+
+def _is_for(rule: dict[str, Any], platform: Platform) -> bool:
+    return bool(rule.get("system", platform.system) == platform.system)

@@ -1,0 +1,1 @@
+"""The places that hold the archives: their mirrors, their addresses, and what they list."""

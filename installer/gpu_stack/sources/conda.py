@@ -1,0 +1,169 @@
+"""Lists conda-forge's packages of NVIDIA's files, through py-rattler."""
+
+import asyncio
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import rattler
+from rattler import RepoDataRecord
+from rattler.exceptions import GatewayError, InvalidChannelError
+
+from gpu_stack.catalog.entries import Entry
+from gpu_stack.catalog.naming import source_facts
+from gpu_stack.catalog.tools import UNPACKER
+from gpu_stack.errors import InputError
+from gpu_stack.fetch.failures import failure
+from gpu_stack.model.platform import Platform
+from gpu_stack.model.versions import shorten
+from gpu_stack.tables import components as table
+
+_Pins = dict[str, dict[str, str]]
+"""For each CUDA release, the version of each component."""
+_Builds = Mapping[str, Sequence[RepoDataRecord]]
+_MINOR_RELEASES = [f"{major}.{minor}" for major in range(7, 30) for minor in range(10)]
+
+
+def list_conda(channel: str, platform: Platform, known: Mapping[str, Sequence[Entry]], scratch: Path) -> list[Entry]:
+    """What is `known` from the other sources lets us offer releases that the channel has no meta-package for."""
+    facts = source_facts("conda")
+    subdir = facts["subdirs"][platform.name]
+    products = table.products_on(platform)
+    names = {name for product in products for name in table.package_names("conda", product)}
+    names |= {facts["toolkit_package"], *facts["pinning_packages"], *facts["unsplit_packages"]}
+    builds: dict[str, list[RepoDataRecord]] = {}
+    records = asyncio.run(_query(channel, subdir, [name.replace("SUBDIR", subdir) for name in sorted(names)], scratch))
+    for record in sorted((record for record in records if record.sha256), key=_preference):
+        builds.setdefault(record.name.normalized.replace(subdir, "SUBDIR"), []).append(record)
+
+    pins = _meta_package_pins(builds)
+    for source in ("wheels", "nvidia"):
+        for release, pinned in _pins_in(known[source], source, platform).items():
+            pins.setdefault(release, {}).update(pinned)
+    entries = [*_split_toolkits(builds, pins, platform), *_whole_toolkits(builds)]
+    for product in sorted(products - {"cuda"}):
+        entries += _add_ons(product, builds)
+    # The builds are in rising order of preference, so the best one for each slot stays.
+    return list({entry.slot: entry for entry in entries}.values())
+
+
+def list_unpacker(channel: str, platform: Platform, scratch: Path) -> list[Entry]:
+    """libarchive and what it needs to run on the oldest system that we support."""
+    facts = source_facts("conda")
+    system = ("__win", "10") if platform.is_windows else ("__glibc", facts["oldest_glibc"])
+    solving = rattler.solve(
+        [channel],
+        [facts["unpacker"]],
+        gateway=rattler.Gateway(cache_dir=scratch),
+        platforms=[facts["subdirs"][platform.name], "noarch"],
+        virtual_packages=[
+            rattler.GenericVirtualPackage(
+                rattler.PackageName(system[0]), rattler.Version(system[1]), rattler.BuildString("0")
+            )
+        ],
+    )
+    return [_entry(UNPACKER, _release(record), "", record.name.normalized, record) for record in asyncio.run(solving)]
+
+
+def _pins_in(entries: Iterable[Entry], source: str, platform: Platform) -> _Pins:
+    versions: dict[str, dict[str, str]] = {}
+    for entry in entries:
+        if entry.product == "cuda":
+            versions.setdefault(entry.release, {})[entry.package] = entry.version.partition(".post")[0]
+    return {
+        release: {
+            name: packages[package]
+            for name in table.component_names()
+            for package in table.packages_of(name, source, release, platform, "runtime")
+            if package in packages
+        }
+        for release, packages in versions.items()
+    }
+
+
+async def _query(channel: str, subdir: str, names: Sequence[str], scratch: Path) -> list[RepoDataRecord]:
+    gateway = rattler.Gateway(cache_dir=scratch)
+    try:
+        found = await gateway.query([channel], [rattler.Subdir(subdir), "noarch"], names, recursive=False)
+    except (GatewayError, InvalidChannelError):
+        # The library's own message may hold a password.
+        remedy = "Check your connection, and the channel's address and login. Behind a proxy, set HTTPS_PROXY."
+        raise failure("bad-channel", channel, "its list of packages cannot be read", remedy) from None
+    return [record for records in found for record in records]
+
+
+def _preference(record: RepoDataRecord) -> tuple[rattler.Version, bool, int, str]:
+    """A .conda file unpacks many times faster than a .tar.bz2."""
+    return (
+        rattler.Version(str(record.version)),
+        record.file_name.endswith(".conda"),
+        record.build_number,
+        record.file_name,
+    )
+
+
+def _meta_package_pins(builds: _Builds) -> _Pins:
+    facts = source_facts("conda")
+    pins: _Pins = {}
+    for record in (record for name in facts["pinning_packages"] for record in builds.get(name, ())):
+        pinned = pins.setdefault(_release(record), {})
+        for found in filter(None, (re.fullmatch(r"(\S+?)(?:_\S+)? ([0-9.]+)\.\*", text) for text in record.depends)):
+            # They also pin each other, and conda's compilers.
+            with suppress(InputError):
+                pinned[table.canonical(found[1])] = found[2]
+        if "nvcc" in pinned:
+            pinned.update(dict.fromkeys(facts["versioned_with_nvcc"], pinned["nvcc"]))
+    return pins
+
+
+def _split_toolkits(builds: _Builds, pins: _Pins, platform: Platform) -> Iterator[Entry]:
+    for release, pinned in pins.items():
+        for name, version in pinned.items():
+            for optional in (False, True):
+                for package in table.packages_of(name, "conda", release, platform, "full", optional=optional):
+                    for record in builds.get(package, ()):
+                        if str(record.version) == version:
+                            yield _entry("cuda", release, "", package, record)
+
+
+def _whole_toolkits(builds: _Builds) -> Iterator[Entry]:
+    for record in builds.get(source_facts("conda")["toolkit_package"], ()):
+        yield _entry("cuda", _release(record), "", table.TOOLKIT, record)
+
+
+def _add_ons(product: str, builds: _Builds) -> Iterator[Entry]:
+    """An older build holds in one package what a newer one splits, so it stands for each of the parts."""
+    parts = table.package_names("conda", product)
+    whole = {name: split for name, split in source_facts("conda")["unsplit_packages"].items() if parts & set(split)}
+    for name in (*whole, *sorted(parts)):
+        for record in builds.get(name, ()):
+            if name in whole and any(text.split()[0] in parts for text in record.depends):
+                continue
+            if (cuda := _runs_with(record)) is not None:
+                for package in whole.get(name, [name]):
+                    yield _entry(product, _release(record), cuda, package, record)
+
+
+def _runs_with(record: RepoDataRecord) -> str | None:
+    """Reads the CUDA from the dependencies, in the form of Entry.cuda. None when they allow no release."""
+    names = ("cuda-version", source_facts("conda")["toolkit_package"])
+    dependencies = (text.split() for text in record.depends)
+    specs = [rattler.VersionSpec(words[1]) for words in dependencies if words[0] in names and len(words) > 1]
+    if not specs:
+        return ""
+    allowed = [cuda for cuda in _MINOR_RELEASES if all(spec.matches(rattler.Version(cuda)) for spec in specs)]
+    if len(allowed) < 2:
+        return allowed[0] if allowed else None
+    return allowed[0].removesuffix(".0") if allowed[0].endswith(".0") else f"{allowed[0]}+"
+
+
+def _release(record: RepoDataRecord) -> str:
+    return shorten(str(record.version), 3)
+
+
+def _entry(product: str, release: str, cuda: str, package: str, record: RepoDataRecord) -> Entry:
+    sha256 = record.sha256.hex() if record.sha256 else None
+    return Entry(
+        product, release, cuda, package, str(record.version), record.subdir, record.file_name, record.size, sha256
+    )
