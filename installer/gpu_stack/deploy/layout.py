@@ -52,9 +52,11 @@ def searched_folders(layout: Layout) -> list[str]:
         # People copy the folders of cuDNN's installer as they are: bin/12.8 and lib/12.8/x64.
         for pattern in ("bin/[0-9]*", "bin/[0-9]*/x64", "include/[0-9]*", "lib/[0-9]*", "lib/[0-9]*/x64"):
             folders += sorted(path.relative_to(layout.prefix).as_posix() for path in layout.prefix.glob(pattern))
-    root = os.path.realpath(layout.prefix)
-    inside = [real for folder in folders if (real := _real_folder(layout.prefix, folder)) is not None]
-    return [folder for folder in dict.fromkeys(inside) if os.path.isdir(os.path.join(root, folder))]
+    distinct: dict[str, str] = {}
+    for folder in folders:
+        if (layout.prefix / folder).is_dir():
+            distinct.setdefault(os.path.realpath(layout.prefix / folder), _real_name(layout.prefix, folder))
+    return list(distinct.values())
 
 
 def names_in(folder: Path) -> list[str]:
@@ -82,11 +84,10 @@ def _folder_holding(prefix: Path, folders: Sequence[str], pattern: str, *, or_ex
     """The first folder with such a file, else the first that exists, else the first; by its real name."""
     holding = [folder for folder in folders if any(fnmatch(name, pattern) for name in names_in(prefix / folder))]
     existing = [folder for folder in folders if or_existing and (prefix / folder).is_dir()]
-    folder = (*holding, *existing, *folders)[0]
-    return _real_folder(prefix, folder) or folder
+    return _real_name(prefix, (*holding, *existing, *folders)[0])
 
 
-def _real_folder(prefix: Path, folder: str) -> str | None:
-    """The folder's name with links followed, or None when they lead out of the tree."""
+def _real_name(prefix: Path, folder: str) -> str:
+    """The folder's name with links followed, unless they lead out of the tree."""
     root, real = Path(os.path.realpath(prefix)), Path(os.path.realpath(prefix / folder))
-    return real.relative_to(root).as_posix() if real.is_relative_to(root) else None
+    return real.relative_to(root).as_posix() if real.is_relative_to(root) else folder
