@@ -91,7 +91,7 @@ def test_the_machines_own_cuda_cannot_make_a_broken_tree_look_fine(stack):
     assert str(stack.elsewhere) in report.detail["cublas loads"]
 
 
-@posix_only("LD_PRELOAD")
+@posix_only("Windows has no LD_PRELOAD")
 def test_a_copy_that_outranks_ours_is_named(stack):
     source = "int light(void) { return 0; }"
     library(source, stack.folder / "libcublasLt.so.13")

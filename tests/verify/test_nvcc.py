@@ -56,7 +56,7 @@ def test_an_older_host_compiler_is_tried(stack):
     assert "g++-3" in report.detail["nvcc compiles"]
 
 
-@posix_only("modes")
+@posix_only("Windows has no execute bit")
 def test_nvcc_that_cannot_start_fails(stack, nvcc):
     nvcc.chmod(0o644)
     assert stack.verify().faults == [("nvcc-failed", "error")]

@@ -43,7 +43,7 @@ class Answer:
     status: int | None = None
     """The number of a Windows or CUDA error."""
     loaded: Sequence[str] = ()
-    """The files that the job brought into the process."""
+    """The libraries in the process when the job ended."""
     cut_short: bool = False
 
 

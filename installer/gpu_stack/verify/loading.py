@@ -32,6 +32,8 @@ def stray_library(name: str, answer: Answer, tree: Tree, severity: Severity = "e
         if any((folder / path.name).exists() for folder in tree.folders):
             remedy = "That copy outranks the stack's own. Run `install-gpu-stack doctor` to see why."
             return failed(name, "library-shadowed", message, remedy, severity=severity, external=True)
+        if path.name in tree.environ.get("LD_PRELOAD", ""):
+            continue
         if tree.foreign and component_of(path.name) != "cudnn":
             remedy = "That works while the other copy stays where it is, and belongs to the same CUDA."
             return failed(name, "library-from-elsewhere", message, remedy, severity="warning")

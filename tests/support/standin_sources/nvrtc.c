@@ -25,6 +25,7 @@ int nvrtcCompileProgram(Program *program, int count, const char **options) {
     program->log = "nvrtc: error: failed to open libnvrtc-builtins";
     return 7;
 #endif
+    if (count && !strcmp(options[count - 1], "-no-cache")) return 5;
     int target = count ? atoi(strrchr(options[0], '_') + 1) : OLDEST;
     if (target < OLDEST || target > NEWEST) return 5;
     const char *kind = count && strstr(options[0], "=sm_") ? "cubin" : "ptx";

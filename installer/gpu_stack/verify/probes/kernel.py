@@ -77,14 +77,23 @@ def _compile_for(nvrtc: Library, major: int, minor: int) -> tuple[bytes, str]:
 
 
 def _compile(nvrtc: Library, target: str | None) -> bytes:
-    program = nvrtc.make("nvrtcCreateProgram", SOURCE, b"check.cu", 0, None, None)
     options = [f"--gpu-architecture={target}".encode()] if target else []
+    try:
+        # An NVRTC that has a cache starts the driver to reach it, and crashes with a faulty one.
+        program = _build(nvrtc, [*options, b"-no-cache"])
+    except CallFailed:
+        program = _build(nvrtc, options)
+    return _output(nvrtc, program, "CUBIN" if target and target.startswith("sm_") else "PTX")
+
+
+def _build(nvrtc: Library, options: list[bytes]) -> int:
+    program: int = nvrtc.make("nvrtcCreateProgram", SOURCE, b"check.cu", 0, None, None)
     try:
         nvrtc.check("nvrtcCompileProgram", program, len(options), (ctypes.c_char_p * len(options))(*options))
     except CallFailed as error:
         log = _output(nvrtc, program, "ProgramLog").decode(errors="replace").strip("\0 \n")
         raise CallFailed(f"{error}: {log}", error.status) from None
-    return _output(nvrtc, program, "CUBIN" if target and target.startswith("sm_") else "PTX")
+    return program
 
 
 def _output(nvrtc: Library, program: int, kind: str) -> bytes:

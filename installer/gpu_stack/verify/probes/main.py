@@ -26,7 +26,6 @@ _PROBES: dict[str, Callable[..., Any]] = {
 def main() -> None:
     crash_quietly()
     for probe, arguments in json.load(sys.stdin):
-        before = loaded_files()
         answer: dict[str, Any]
         try:
             answer = {"value": _PROBES[probe](**arguments)}
@@ -34,7 +33,7 @@ def main() -> None:
             answer = {"error": str(error), "status": error.status}
         except OSError as error:
             answer = {"error": str(error), "status": getattr(error, "winerror", None)}
-        answer["loaded"] = sorted(loaded_files() - before)
+        answer["loaded"] = sorted(loaded_files())
         sys.stdout.write(f"\n{ANSWER_MARK}{json.dumps(answer)}\n")
         sys.stdout.flush()
     # The libraries' destructors take time, and some crash.
