@@ -36,6 +36,10 @@ def minimum_driver(cudnn: str, cuda: str, platform: Platform) -> str | None:
     return _row_for(cudnn, rows).get(platform.system)
 
 
+def minimum_glibc(cudnn: str) -> str | None:
+    return _row_for(cudnn, load_manifest("cudnn")["glibc"]).get("glibc")
+
+
 def runs_with(cudnn: str, built_for: str, cuda: str) -> bool:
     """Whether the build made for one CUDA, as in 10.2 or 12, runs with another."""
     since = load_manifest("cudnn")["any_minor_from"]

@@ -15,13 +15,18 @@ def is_jetson_driver(driver: str, platform: Platform) -> bool:
     )
 
 
+def driver_reaches(driver: str, floor: str) -> bool:
+    """A driver given by its branch alone, as in 525, counts as any release of that branch."""
+    return version_key(driver) >= version_key(floor)[: len(version_key(driver))]
+
+
 def max_cuda_for(driver: str, platform: Platform) -> str | None:
     """The highest CUDA of a driver that does not report it. A branch newer than the table counts as its last."""
     if is_jetson_driver(driver, platform):
         return None
     for row in reversed(load_manifest("drivers")["branches"]):
         floor = minimum_driver(row["cuda"], platform)
-        if major(driver) >= row["branch"] and floor and version_key(driver) >= version_key(floor):
+        if major(driver) >= row["branch"] and floor and driver_reaches(driver, floor):
             return str(row["cuda"])
     return None
 

@@ -36,6 +36,7 @@ class Build:
     """None for both."""
     cuda: str
     """A specifier."""
+    oldest_cuda: str
     built_with_cuda: str | None
     cudnn: str | None
     """A specifier; None when cuDNN is not needed from us."""
@@ -45,6 +46,8 @@ class Build:
     targets: tuple[str, ...]
     """The capabilities that it has kernels for, when they are known."""
     lowest_capability: str | None
+    has_ptx: bool
+    """The driver can compile its kernels for a GPU newer than the CUDA that it was built with."""
     self_contained: bool
     preview: bool
     source: str
@@ -100,12 +103,14 @@ def _build(framework: str, row: dict[str, Any]) -> Build:
         extra=row.get("extra", ""),
         system=row.get("system"),
         cuda=floor_specifier(row["runs_from"]) if "runs_from" in row else runs_on(row["cuda"]),
+        oldest_cuda=row.get("runs_from") or row["cuda"],
         built_with_cuda=row.get("cuda"),
         cudnn=floor_specifier(row["cudnn"]) if "cudnn" in row else None,
         components=tuple(row.get("components", ())),
         python=row.get("python"),
         targets=tuple(row.get("targets", "").split()),
         lowest_capability=row.get("lowest"),
+        has_ptx=row.get("ptx", False),
         self_contained=row.get("self_contained", False),
         preview=row.get("preview", False),
         source=row.get("flavour_source" if "flavour" in row else "source", ""),

@@ -1,0 +1,161 @@
+"""Whether a given CUDA and cuDNN can run on a machine. A conflict is an `error` finding."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from gpu_stack.errors import NoFitError
+from gpu_stack.model.findings import Finding
+from gpu_stack.model.machine import Gpu, Machine
+from gpu_stack.model.versions import major, shorten, version_key
+from gpu_stack.resolve import driver
+from gpu_stack.resolve.wording import gpu_label, sentences
+from gpu_stack.tables import cuda as cuda_table
+from gpu_stack.tables import cudnn as cudnn_table
+from gpu_stack.tables.drivers import is_jetson_driver
+
+FORCE_HINT = "--force goes ahead anyway."
+
+
+def check_fit(
+    machine: Machine, cuda: str | None, cudnn: str | None, *, force: bool, require_gpu: bool
+) -> tuple[Finding, ...]:
+    """The warnings about running this stack here. A conflict raises NoFitError, or with `force` is a warning too."""
+    findings = check_machine(machine, force=force, require_gpu=require_gpu)
+    if cuda is None:
+        return findings
+    conflicts = stack_conflicts(machine, cuda, cudnn)
+    if conflicts and not force:
+        raise refusal(conflicts[0], FORCE_HINT)
+    return (*findings, *stack_warnings(machine, cuda, cudnn), *absence_warnings(machine, cuda, cudnn))
+
+
+def check_machine(machine: Machine, *, force: bool, require_gpu: bool) -> tuple[Finding, ...]:
+    """Refuses a machine on which no choice of versions would help."""
+    if machine.jetson or (machine.driver and is_jetson_driver(machine.driver.version, machine.platform)):
+        jetson = Finding(
+            "jetson",
+            "error",
+            "This is a Jetson. Its CUDA and cuDNN are special builds that come with JetPack.",
+            "Run `sudo apt install nvidia-jetpack`, or see https://developer.nvidia.com/embedded/jetpack.",
+        )
+        if not force:
+            raise refusal(jetson)
+        return as_warnings([jetson])
+    if not require_gpu:
+        return ()
+    lift = "Without --require-gpu, the install goes ahead."
+    if fault := next((finding for finding in machine.findings if finding.severity == "error"), None):
+        raise refusal(fault, lift)
+    if absent := _absent(machine):
+        remedy = f"`install-gpu-stack doctor` looks for the cause. {lift}"
+        raise NoFitError("no-gpu", f"--require-gpu refuses this machine, as {absent}.", remedy)
+    return ()
+
+
+def known_gpus(machine: Machine) -> dict[str, Gpu]:
+    """One GPU of each compute capability that is known."""
+    return {gpu.compute_capability: gpu for gpu in machine.gpus if gpu.compute_capability}
+
+
+def stack_conflicts(machine: Machine, cuda: str, cudnn: str | None) -> list[Finding]:
+    return cuda_conflicts(machine, cuda) + (cudnn_conflicts(machine, cudnn, cuda) if cudnn else [])
+
+
+def cuda_conflicts(machine: Machine, cuda: str, subject: str = "") -> list[Finding]:
+    """`subject` names the release in messages, when it is part of something else."""
+    subject = subject or f"CUDA {shorten(cuda)}"
+    found = (
+        *(_cuda_gpu_conflict(cuda, capability, gpu, subject) for capability, gpu in known_gpus(machine).items()),
+        _glibc_conflict(machine, cuda_table.release_of(cuda).min_glibc, subject),
+        driver.gpu_driver_conflict(machine),
+        driver.cuda_driver_conflict(machine, cuda, subject),
+    )
+    return [conflict for conflict in found if conflict]
+
+
+def cudnn_conflicts(machine: Machine, cudnn: str, cuda: str) -> list[Finding]:
+    found = (
+        *(_cudnn_gpu_conflict(cudnn, capability, gpu) for capability, gpu in known_gpus(machine).items()),
+        _glibc_conflict(machine, cudnn_table.minimum_glibc(cudnn), f"cuDNN {cudnn}"),
+        driver.cudnn_driver_conflict(machine, cudnn, cuda),
+    )
+    return [conflict for conflict in found if conflict]
+
+
+def stack_warnings(machine: Machine, cuda: str, cudnn: str | None) -> tuple[Finding, ...]:
+    """What to say of a stack that goes ahead, whether or not it fits."""
+    conflicts = stack_conflicts(machine, cuda, cudnn)
+    if not conflicts and driver.is_above_driver(machine, cuda):
+        return (driver.compatibility_warning(machine, cuda, f"CUDA {shorten(cuda)}"),)
+    return as_warnings(conflicts)
+
+
+def absence_warnings(machine: Machine, cuda: str | None, cudnn: str | None) -> tuple[Finding, ...]:
+    """Says what could not be checked, because the GPU or the driver is missing or unreadable."""
+    advice = driver.driver_advice(machine, driver.driver_wanted(machine, cuda, cudnn) if cuda else None)
+    describe = "To choose for a particular machine, describe it, as in --driver 560.35.05 --gpu 8.6."
+    if absent := _absent(machine):
+        message = f"The versions could not be checked against this machine, as {absent}."
+        needed = "" if machine.driver else f"Nothing runs on a GPU until there is a driver. {advice}"
+        return (Finding("fit-unchecked", "warning", message, sentences(needed, describe)),)
+    if unknown := [gpu for gpu in machine.gpus if not gpu.compute_capability]:
+        message = f"The compute capability of {gpu_label(unknown[0])} is not known, so the versions may not suit it."
+        remedy = "Look it up at https://developer.nvidia.com/cuda-gpus, and give it with --gpu."
+        return (Finding("unknown-capability", "warning", message, remedy),)
+    return ()
+
+
+def as_warnings(conflicts: Iterable[Finding]) -> tuple[Finding, ...]:
+    return tuple(replace(conflict, severity="warning") for conflict in conflicts)
+
+
+def refusal(conflict: Finding, *advice: str) -> NoFitError:
+    return NoFitError(conflict.code, conflict.message, sentences(conflict.remedy, *advice))
+
+
+def _absent(machine: Machine) -> str:
+    if machine.driver is None:
+        if any(finding.code == "no-gpu" for finding in machine.findings):
+            return "it has no GPU or driver from NVIDIA"
+        return "no working NVIDIA driver is known" if machine.gpus else "neither its GPU nor its driver is known"
+    return "" if machine.gpus else "its GPU is not known"
+
+
+def _cuda_gpu_conflict(cuda: str, capability: str, gpu: Gpu, subject: str) -> Finding | None:
+    if cuda_table.support(cuda, capability):
+        return None
+    lacks = f"{subject} does not support {gpu_label(gpu)}"
+    if cuda_table.is_newer_than_table(capability):
+        # A release that `update` has found may well know a GPU that our table does not.
+        if version_key(cuda)[:2] > version_key(cuda_table.releases()[-1].cuda):
+            return None
+        message = f"{lacks}, which is newer than every release in our tables."
+        return Finding("gpu-too-new", "error", message, "Run `install-gpu-stack update` to learn of new releases.")
+    serving = cuda_table.releases_for(capability)
+    if not serving:
+        message = f"{lacks}, and neither does any other release from {cuda_table.releases()[0].cuda} on."
+        return Finding("gpu-too-old", "error", message, "Use a newer GPU, or a framework's CPU build.")
+    if version_key(cuda) < version_key(serving[0]):
+        message = f"{lacks}, which needs CUDA {serving[0]} or newer."
+        return Finding("gpu-too-new", "error", message, needs={"cuda": f">={serving[0]}"})
+    message = f"{lacks}. The last release that does is CUDA {serving[-1]}."
+    return Finding("gpu-too-old", "error", message, needs={"cuda": f"<{major(serving[-1]) + 1}"})
+
+
+def _cudnn_gpu_conflict(cudnn: str, capability: str, gpu: Gpu) -> Finding | None:
+    if cudnn_table.supports(cudnn, capability):
+        return None
+    lacks, lowest = f"cuDNN {cudnn} does not support {gpu_label(gpu)}", cudnn_table.lowest_capability(cudnn)
+    if version_key(capability) < version_key(lowest):
+        return Finding("gpu-too-old", "error", f"{lacks}. It needs capability {lowest} or higher.")
+    first = cudnn_table.first_release_for(capability)
+    return Finding(
+        "gpu-too-new", "error", f"{lacks}, which needs cuDNN {first} or newer.", needs={"cudnn": f">={first}"}
+    )
+
+
+def _glibc_conflict(machine: Machine, floor: str | None, subject: str) -> Finding | None:
+    if not floor or not machine.glibc or version_key(machine.glibc) >= version_key(floor):
+        return None
+    message = f"{subject} needs glibc {floor}, but this system has {machine.glibc}."
+    return Finding("glibc-too-old", "error", message, "Use a newer Linux release, or a container.")

@@ -1,0 +1,172 @@
+"""Finds the builds that a named framework can mean, as pip would read the name."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from gpu_stack.errors import NoFitError
+from gpu_stack.model.platform import Platform
+from gpu_stack.model.request import FrameworkWish, Need
+from gpu_stack.model.versions import major, satisfies, version_key
+from gpu_stack.resolve.wording import listed
+from gpu_stack.tables.frameworks import Build, builds, framework_named
+
+_READ_THE_FILES = "For a build that our table lacks, give --for its wheel or environment, which says what it needs."
+_LATEST_PATCH = "999"
+
+
+@dataclass(frozen=True)
+class Match:
+    build: Build
+    version: str
+    """What pip is asked for: 2.6.2, or 2.10.*."""
+    is_guess: bool = False
+    """It is newer than the table, and is taken to be like the table's newest."""
+
+    @property
+    def requirement(self) -> str:
+        extra = f"[{self.build.extra}]" if self.build.extra else ""
+        post = f".{self.build.flavour}" if self.build.flavour.startswith("post") else ""
+        return f"{self.build.package}{extra}=={self.version}{post}"
+
+    @property
+    def label(self) -> str:
+        local = f"+{self.build.flavour}" if self.build.flavour.startswith("cu") else ""
+        return self.requirement.replace("==", " ").removesuffix(".*") + local
+
+    @property
+    def need(self) -> Need:
+        build = self.build
+        return Need(
+            self.label,
+            build.framework,
+            self.version.removesuffix(".*"),
+            build.cuda,
+            build.built_with_cuda,
+            build.cudnn,
+            build.components,
+            build.self_contained,
+        )
+
+    def command(self, platform: Platform) -> str:
+        # Double quotes mean the same to sh, cmd and PowerShell.
+        requirement = f'"{self.requirement}"' if re.search(r"[*\[]", self.requirement) else self.requirement
+        source = self.build.source.format(flavour=self.build.flavour, system=platform.system)
+        return f"pip install {requirement} {source}".rstrip()
+
+
+def is_cpu_wish(wish: FrameworkWish) -> bool:
+    framework = framework_named(wish.framework)
+    if wish.package in framework.cpu_packages and (wish.installed or wish.package not in framework.names):
+        return True
+    return bool(re.search(r"\+(cpu|rocm|xpu)", wish.specifier.lower()) or {"cpu", "tpu", "rocm"} & set(wish.extras))
+
+
+def matches(wish: FrameworkWish, platform: Platform) -> list[Match]:
+    """Newest first. Raises NoFitError when there is none for this system."""
+    specifier, flavour = split_specifier(wish.specifier)
+    packaged = [build for build in builds(wish.framework) if _is_package(wish, build)]
+    versioned = [Match(build, version) for build in packaged if (version := _version_for(build, specifier))]
+    versioned = versioned or list(_beyond_the_table(packaged, specifier))
+    # To pip, an exact version with no .post means the wheel that has none.
+    plain = wish.package not in framework_named(wish.framework).names and re.fullmatch(r"==[0-9.]+", specifier)
+    flavoured = [match for match in versioned if _has_flavour(match.build, flavour, plain=bool(plain))]
+    found = [_with_extras(match, wish) for match in flavoured if match.build.system in (None, platform.system)]
+    if not found:
+        raise _other_system(wish, platform) if flavoured else _unknown_build(wish, packaged, versioned)
+    return [match for match in found if not match.build.preview] or found
+
+
+def split_specifier(written: str) -> tuple[str, str]:
+    """Takes the flavour off: ==2.5.2.post117 gives ==2.5.2 and post117. ==2.10 means the whole series."""
+    text = written.replace(" ", "").lower().replace("===", "==")
+    flavour = re.search(r"(?<=\.)post[0-9]{2,}|(?<=\+)cu[0-9]+", text)
+    text = re.sub(r"\.post[0-9]+|\+[^,]*", "", text)
+    return re.sub(r"==([0-9]+(?:\.[0-9]+)?)(?=,|$)", r"==\1.*", text), flavour[0] if flavour else ""
+
+
+def supports_python(build: Build, python: str | None) -> bool:
+    if python is None or build.python is None:
+        return True
+    wanted = version_key(python)[:2]
+    spans = (span.rstrip("+").split("-") + (["999"] if span.endswith("+") else []) for span in build.python.split(","))
+    return any(version_key(span[0]) <= wanted <= version_key(span[-1]) for span in spans)
+
+
+def pythons_in_words(build: Build) -> str:
+    return (build.python or "").replace("-", " to ").replace(",", " and ").replace("+", " or newer")
+
+
+def _is_package(wish: FrameworkWish, build: Build) -> bool:
+    if build.extra:
+        # JAX names its CUDA in an extra, a plugin package or a local version.
+        named = re.search(r"cuda([0-9]{2})", " ".join((wish.package, wish.specifier, *wish.extras)))
+        return named is None or int(named[1]) == major(build.oldest_cuda)
+    return wish.package in framework_named(wish.framework).names or wish.package.removesuffix("mkl") == build.package
+
+
+def _has_flavour(build: Build, flavour: str, *, plain: bool) -> bool:
+    if not flavour:
+        return not (plain and build.flavour.startswith("post"))
+    # Either spelling names the CUDA, and so also the default wheel that was built with it.
+    digits = flavour.removeprefix("post").removeprefix("cu")
+    return flavour == build.flavour or digits == (build.built_with_cuda or "").replace(".", "")
+
+
+def _version_for(build: Build, specifier: str) -> str | None:
+    """The newest version that this row describes and the specifier allows."""
+    is_series = build.version.count(".") == 1
+    own = [f"{build.version}.*", f"{build.version}.0"] if is_series else [build.version]
+    for version in (own[0], *_named_versions(specifier), own[-1]):
+        if _allows(specifier, version) and _allows(build.covers, version):
+            return version
+    return None
+
+
+def _beyond_the_table(packaged: list[Build], specifier: str) -> Iterator[Match]:
+    newest = [build for build in packaged if build.version == builds(build.framework)[0].version]
+    for version in _named_versions(specifier)[:1]:
+        for build in newest:
+            if version_key(version) > version_key(build.version) and _allows(specifier, version):
+                yield Match(build, version, is_guess=True)
+
+
+def _named_versions(specifier: str) -> list[str]:
+    named = re.findall(r"(?<==)[0-9]+(?:\.[0-9]+)*(?:\.\*|(?:a|b|rc)[0-9]+)?", specifier)
+    return sorted(named, key=version_key, reverse=True)
+
+
+def _allows(specifier: str, version: str) -> bool:
+    return satisfies(version.replace("*", _LATEST_PATCH), specifier)
+
+
+def _with_extras(match: Match, wish: FrameworkWish) -> Match:
+    bundling = framework_named(wish.framework).bundling_extras
+    for extra in wish.extras:
+        since = bundling.get(extra.replace("_", "-"))
+        if since and version_key(match.version) >= version_key(since):
+            extras = ",".join(name for name in wish.extras if re.fullmatch(r"[a-z0-9_-]+", name))
+            return replace(match, build=replace(match.build, extra=extras, self_contained=True))
+    return match
+
+
+def _unknown_build(wish: FrameworkWish, packaged: list[Build], versioned: list[Match]) -> NoFitError:
+    if versioned:
+        known = f"That version comes as {listed(match.label for match in versioned)}."
+    elif packaged:
+        known = f"It has versions {listed((packaged[-1].version, packaged[0].version), 'to')}."
+    else:
+        known = f"`--for {wish.framework}` finds the right package."
+    message = f"Our table has no GPU build called {wish.package}{wish.specifier}."
+    return NoFitError("unknown-framework-build", message, f"{known} {_READ_THE_FILES}")
+
+
+def _other_system(wish: FrameworkWish, platform: Platform) -> NoFitError:
+    title = framework_named(wish.framework).title
+    last = next((build for build in builds(wish.framework) if build.system in (None, platform.system)), None)
+    native = f" {title} {last.version} is the last with one: --for {wish.framework}=={last.version}." if last else ""
+    return NoFitError(
+        "framework-not-on-system",
+        f"{wish.package}{wish.specifier} has no known GPU build for native {platform.system.title()}.",
+        f"Run this inside WSL 2, where the Linux builds use the GPU.{native}",
+    )
