@@ -1,8 +1,10 @@
 """The headers of a program or library: what it is built for, what it is called and what it imports."""
 
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import IO, cast
+from itertools import takewhile
+from typing import IO, Any, cast
 
 from gpu_stack.binaries.view import Source, View, open_view
 
@@ -10,7 +12,9 @@ _ELF_ARCHES = {"EM_X86_64": "x86_64", "EM_386": "x86", "EM_AARCH64": "aarch64", 
 _PE_ARCHES = {0x8664: "x86_64", 0x14C: "x86", 0xAA64: "aarch64"}
 _PE_EXPORTS, _PE_IMPORTS, _PE_DELAYED_IMPORTS = 0, 1, 13
 _PE_EXPORT_NAME_FIELD = 12
-_LONGEST_STRING = 2**16
+_ELF_CONSTANTS = (".rodata", ".lrodata")
+_MOST_TAGS = 4096
+_LONGEST_STRING = 2**15
 
 
 @dataclass(frozen=True)
@@ -39,32 +43,34 @@ def read_binary(source: Source) -> Binary | None:
 
 
 def _read_elf(view: View) -> Binary | None:
+    """Takes pyelftools' bare records. Its sections and segments parse whole hash tables, a second for a framework."""
     from elftools.common.exceptions import ELFError
     from elftools.construct import ConstructError
     from elftools.elf.elffile import ELFFile
 
     try:
         elf = ELFFile(cast(IO[bytes], view))
-        constants = [elf.get_section_by_name(name) for name in (".rodata", ".lrodata")]
-        segments = list(elf.iter_segments())
-        loaded = [segment for segment in segments if segment["p_type"] == "PT_LOAD"]
-        if any(segment["p_offset"] + segment["p_filesz"] > len(view) for segment in loaded):
-            return None
+        segments = list(_records(view, elf.structs.Elf_Phdr, elf["e_phoff"], elf["e_phnum"]))
+        sections = list(_records(view, elf.structs.Elf_Shdr, elf["e_shoff"], elf["e_shnum"]))
+        names = sections[elf["e_shstrndx"]].sh_offset if elf["e_shstrndx"] < len(sections) else 0
         tags = [
-            (tag["d_tag"], tag["d_val"])
+            tag
             for segment in segments
-            if segment["p_type"] == "PT_DYNAMIC" and segment["p_filesz"]
-            for tag in segment.iter_tags()  # type: ignore[attr-defined]
+            if segment.p_type == "PT_DYNAMIC" and segment.p_filesz
+            for tag in takewhile(_is_not_last, _records(view, elf.structs.Elf_Dyn, segment.p_offset, _MOST_TAGS))
         ]
-        table = next((offset for kind, at in tags if kind == "DT_STRTAB" for offset in elf.address_offsets(at)), 0)
-    except (ELFError, ConstructError, ValueError, AssertionError, AttributeError, OverflowError, struct.error):
+    except (ELFError, ConstructError, ValueError, OverflowError, struct.error):
         return None
+    loaded = [segment for segment in segments if segment.p_type == "PT_LOAD"]
+    if any(segment.p_offset + segment.p_filesz > len(view) for segment in loaded):
+        return None
+    table = _file_offset(next((tag.d_val for tag in tags if tag.d_tag == "DT_STRTAB"), 0), loaded)
 
-    def strings(wanted: str) -> tuple[str, ...]:
-        found = (view.read_at(table + at, _LONGEST_STRING) for kind, at in tags if kind == wanted)
-        return tuple(text.partition(b"\0")[0].decode(errors="replace") for text in found)
+    def strings(kind: str) -> tuple[str, ...]:
+        return tuple(_string_at(view, table + tag.d_val) for tag in tags if tag.d_tag == kind)
 
     runpath, rpath = strings("DT_RUNPATH"), strings("DT_RPATH")
+    constants = [section for section in sections if _string_at(view, names + section.sh_name) in _ELF_CONSTANTS]
     return Binary(
         system="linux",
         arch=_ELF_ARCHES.get(elf["e_machine"], str(elf["e_machine"])),
@@ -73,9 +79,27 @@ def _read_elf(view: View) -> Binary | None:
         needed=strings("DT_NEEDED"),
         runpaths=tuple(folder for entry in runpath or rpath for folder in entry.split(":") if folder),
         has_rpath=bool(rpath and not runpath),
-        constants=tuple((section["sh_offset"], section["sh_size"]) for section in constants if section is not None)
-        or tuple((segment["p_offset"], segment["p_filesz"]) for segment in loaded),
+        constants=tuple((section.sh_offset, section.sh_size) for section in constants)
+        or tuple((segment.p_offset, segment.p_filesz) for segment in loaded),
     )
+
+
+def _records(view: View, layout: Any, offset: int, count: int) -> Iterator[Any]:
+    view.seek(offset)
+    return (layout.parse_stream(view) for _ in range(count))
+
+
+def _is_not_last(tag: Any) -> bool:
+    return bool(tag.d_tag != "DT_NULL")
+
+
+def _file_offset(address: int, loaded: list[Any]) -> int:
+    within = (segment for segment in loaded if 0 <= address - segment.p_vaddr < segment.p_filesz)
+    return next((address - segment.p_vaddr + segment.p_offset for segment in within), 0)
+
+
+def _string_at(view: View, offset: int) -> str:
+    return view.read_at(offset, _LONGEST_STRING).partition(b"\0")[0].decode(errors="replace")
 
 
 def _read_pe(view: View) -> Binary | None:

@@ -15,7 +15,7 @@ _NVML = "libnvidia-ml.so.1"
 _LIBRARY_DIRS = ("usr/lib64", "usr/lib", "usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu")
 _PROGRAM_DIRS = ("usr/lib/wsl/lib", "usr/bin", "usr/sbin", "usr/local/nvidia/bin", "run/nvidia/driver/usr/bin")
 # The table alone has the driver's highest CUDA. An nvidia-smi from before driver 510 lacks compute_cap.
-_SMI_QUESTIONS = ([], ["--query-gpu=uuid,name,driver_version,compute_cap", "--format=csv"], ["-L"])
+_SMI_QUESTIONS = ("", "--query-gpu=uuid,name,driver_version,compute_cap --format=csv", "-L")
 
 
 def ask_nvml(platform: Platform, root: Path, patience: float) -> Sighting:
@@ -31,7 +31,7 @@ def ask_smi(platform: Platform, root: Path, patience: float) -> Sighting:
     if program is None:
         return seen
     for question in _SMI_QUESTIONS:
-        answer = ask("nvidia-smi", [program, *question], patience)
+        answer = ask("nvidia-smi", [program, *question.split()], patience)
         seen = seen.filled_from(read_smi_text(answer.text))
         if answer.hung or seen.is_complete:
             break
@@ -44,7 +44,7 @@ def _has_nvml(platform: Platform, root: Path) -> bool:
     """Looks where the loader would, which spares a machine with no driver the start of another Python."""
     if platform.is_windows:
         return any(os.path.isfile(folder / "nvml.dll") for folder in _windows_driver_dirs())
-    folders = [*os.environ.get("LD_LIBRARY_PATH", "").split(":"), *(root / folder for folder in _LIBRARY_DIRS)]
+    folders = [*os.environ.get("LD_LIBRARY_PATH", "").split(":"), *(str(root / folder) for folder in _LIBRARY_DIRS)]
     found = any(os.path.exists(Path(folder, _NVML)) for folder in folders)
     return found or _NVML.encode() in bytes_of(root / "etc/ld.so.cache")
 

@@ -7,12 +7,12 @@ from pathlib import Path
 _LARGEST_READ = 4 * 2**20
 
 
-def bytes_of(path: Path) -> bytes:
+def bytes_of(path: Path, limit: int = _LARGEST_READ) -> bytes:
     if not os.path.isfile(path):  # Opening a pipe would wait for ever.
         return b""
     try:
         with path.open("rb") as stream:
-            return stream.read(_LARGEST_READ)
+            return stream.read(limit)
     except OSError:
         return b""
 

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from gpu_stack.detect.files import matching, program_files, text_of
+from gpu_stack.detect.files import bytes_of, matching, program_files, text_of
 from gpu_stack.detect.versions import cuda_version_in, cudnn_version_in, version_in_json
 from gpu_stack.host import registry
 from gpu_stack.model.machine import Toolkit
@@ -14,6 +14,7 @@ from gpu_stack.model.platform import Platform
 from gpu_stack.model.versions import shorten, version_key
 from gpu_stack.tables.libraries import parse_library_name
 
+_LONGEST_SCRIPT = 4096
 _REGISTRY_KEY = r"SOFTWARE\NVIDIA Corporation\GPU Computing Toolkit\CUDA"
 _LINUX_PLACES = ("usr/local/cuda?*", "opt/cuda*", "opt/nvidia/cuda*", "opt/nvidia/hpc_sdk/*/*/cuda/[0-9]*")
 # cuDNN's Windows installer has a folder for each CUDA, and conda on Windows keeps everything in Library.
@@ -49,11 +50,20 @@ def read_toolkit(path: Path, platform: Platform) -> Toolkit | None:
 def _selected_places(platform: Platform, root: Path) -> Iterator[Path]:
     yield from _in_variables(["CUDA_PATH", "CUDA_HOME"] if platform.is_windows else ["CUDA_HOME", "CUDA_PATH"])
     if nvcc := shutil.which("nvcc"):
-        folder = Path(os.path.abspath(nvcc)).parent
-        # nvcc, or its folder, may be a link from elsewhere into its tree.
-        yield (Path(nvcc).resolve().parent if os.path.islink(nvcc) or os.path.islink(folder) else folder).parent
+        yield _tree_of(Path(os.path.abspath(nvcc)))
     if not platform.is_windows:
         yield root / "usr/local/cuda"
+
+
+def _tree_of(nvcc: Path) -> Path:
+    """The nvcc on PATH may be a link into its tree, or a script that runs the real one."""
+    if os.path.islink(nvcc) or os.path.islink(nvcc.parent):
+        nvcc = nvcc.resolve()
+    head = bytes_of(nvcc, _LONGEST_SCRIPT)
+    wrapped = head.startswith(b"#!") and re.search(rb"[ \"](/[^\s\"]+)/bin/nvcc\b", head)
+    if wrapped and os.path.isdir(wrapped[1] + b"/include"):
+        return Path(os.fsdecode(wrapped[1]))
+    return nvcc.parent.parent
 
 
 def _linux_places(root: Path) -> Iterator[Path]:

@@ -1,0 +1,79 @@
+"""Tells what kind of thing a --for argument is, and has it read."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+from gpu_stack.errors import InputError
+from gpu_stack.model.platform import Platform
+from gpu_stack.model.request import Target
+from gpu_stack.needs.environments import find_installation, is_interpreter_name
+from gpu_stack.needs.wishes import parse_wish
+from gpu_stack.tables.frameworks import framework_named, framework_names
+from gpu_stack.text import did_you_mean
+
+_KINDS = "a framework, a Python interpreter or environment, a wheel, a requirements.txt, a program or a library"
+_LOOKS_LIKE_PATH = re.compile(r"[/\\]|^[.~]|\.(?:whl|txt|in|exe|dll|pyd|so[.0-9]*)$", re.IGNORECASE)
+_IN_A_PROJECT = (".venv", "venv", "env", "requirements.txt")
+
+
+def read_target(text: str, platform: Platform) -> Target:
+    """A framework's name wins over a file or folder of that name, which is then written ./torch."""
+    text = text.strip()
+    if not _LOOKS_LIKE_PATH.search(text) and (wish := parse_wish(text)):
+        return Target(wishes=(wish,))
+    path = _locate(text)
+    try:
+        return _read_path(path, platform)
+    except OSError as error:
+        message = f"Cannot read {error.filename or path}: {error.strerror}."
+        raise InputError("unreadable-file", message, "Check the path and its permissions.") from error
+
+
+def _locate(text: str) -> Path:
+    path = os.path.expanduser(text)
+    if text and os.path.exists(path):
+        return Path(path)
+    if _LOOKS_LIKE_PATH.search(text) and not is_interpreter_name(text):
+        raise InputError("no-such-target", f"--for {text}: there is no such file or folder.", f"Name {_KINDS}.")
+    if is_interpreter_name(text) and (program := shutil.which(text)):
+        return Path(program)
+    names = [name for framework in framework_names() for name in framework_named(framework).names]
+    guess = did_you_mean(re.split(r"[^\w-]|-gpu", text)[0], [*names, "paddlepaddle"])
+    raise InputError(
+        "unknown-framework",
+        f"--for {text!r} is neither a framework that we know nor a file or folder.",
+        f"{guess}The frameworks are {', '.join(framework_names())}. For anything else, give its path.",
+    )
+
+
+def _read_path(path: Path, platform: Platform) -> Target:
+    from gpu_stack.needs.distributions import read_installation, read_wheel
+    from gpu_stack.needs.programs import read_program
+    from gpu_stack.needs.requirements import read_requirements
+
+    if installation := find_installation(path):
+        return read_installation(installation, platform)
+    if path.is_dir():
+        inner = next((path / name for name in _IN_A_PROJECT if (path / name).exists()), None)
+        if inner is None:
+            raise InputError("not-an-environment", f"{path} is not a Python environment.", f"Name {_KINDS}.")
+        return _read_path(inner, platform)
+    if is_interpreter_name(path.name):
+        raise InputError(
+            "not-an-environment", f"Cannot find the packages of {path}.", "Name its environment's folder with --for."
+        )
+    magic = _first_bytes(path)
+    if magic.startswith((b"\x7fELF", b"MZ")):
+        return read_program(path, platform)
+    if magic == b"PK\x03\x04" or path.suffix == ".whl":
+        return read_wheel(path, platform)
+    return read_requirements(path, platform)
+
+
+def _first_bytes(path: Path) -> bytes:
+    if not path.is_file():  # A pipe, as from <(pip freeze), can be read only once.
+        return b""
+    with path.open("rb") as stream:
+        return stream.read(4)
