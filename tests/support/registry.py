@@ -26,7 +26,8 @@ def private_registry():
         patch.setenv(sitecustomize.VARIABLE, root)
         patch.setenv("PYTHONPATH", str(Path(sitecustomize.__file__).parent), prepend=os.pathsep)
         winreg.CreateKey(winreg.HKEY_CURRENT_USER, "Environment").Close()
-        winreg.CreateKey(winreg.HKEY_CURRENT_USER, "Software").Close()
+        for hive in (winreg.HKEY_CURRENT_USER, winreg.HKEY_LOCAL_MACHINE):
+            winreg.CreateKey(hive, "Software").Close()
         with winreg.CreateKey(winreg.HKEY_LOCAL_MACHINE, MACHINE_ENVIRONMENT) as key:
             winreg.SetValueEx(key, "Path", 0, winreg.REG_EXPAND_SZ, r"%SystemRoot%\system32;%SystemRoot%")
         yield

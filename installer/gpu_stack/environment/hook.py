@@ -14,9 +14,6 @@ if TYPE_CHECKING:
 
 def activate(stack):
     # type: (dict[str, Any]) -> None
-    # A virtual environment reads its .pth files twice.
-    if hasattr(sys, "_gpu_stack"):
-        return
     set_variables(stack)
     if stack["windows"]:
         add = getattr(os, "add_dll_directory", None)
@@ -25,7 +22,7 @@ def activate(stack):
         state = [Preloader(stack)]
         sys.meta_path.insert(0, state[0])
         state[0].watch_loaders()
-    # Python 2 clears the names of a script that nothing refers to.
+    # Tells the .pth file that we have run, and keeps Python 2 from clearing this script's names.
     vars(sys)["_gpu_stack"] = (globals(), state)
 
 

@@ -14,6 +14,13 @@ from gpu_stack.tables import load_manifest
 from gpu_stack.transaction.operations import BlockClaim, Operation
 
 _HOOK = "python_hook.py"
+# Runs the hook from its text, so that Python writes no bytecode; once, though a venv reads its .pth files twice;
+# and not at all when the stack is gone.
+_PTH_LINE = (
+    "import os, sys; hook = {!a}; "
+    "file = not hasattr(sys, '_gpu_stack') and os.access(hook, os.R_OK) and open(hook, 'rb'); "
+    "file and (eval(compile(file.read(), hook, 'exec'), dict(__name__='gpu_stack_hook')), file.close())"
+)
 
 
 def check(pythons: Sequence[PythonEnvironment]) -> None:
@@ -40,12 +47,7 @@ def check(pythons: Sequence[PythonEnvironment]) -> None:
 
 
 def operations(variables: Variables, pythons: Sequence[PythonEnvironment]) -> list[Operation]:
-    # The hook is run from its text, so Python writes no bytecode, and nothing happens once the stack is gone.
-    line = (
-        f"import os; (lambda path: os.path.isfile(path) and (lambda file: (eval(compile(file.read(), path, 'exec'), "
-        f"{{'__name__': 'gpu_stack_hook'}}), file.close()))(open(path, 'rb')))"
-        f"({os.fsencode(variables.script(_HOOK))!a})"
-    )
+    line = _PTH_LINE.format(os.fsencode(variables.script(_HOOK)))
     return [BlockClaim(path, line) for path in dict.fromkeys(map(_pth_file, pythons))]
 
 

@@ -74,10 +74,9 @@ def next_steps(scope: str, variables: Variables, pythons: Sequence[PythonEnviron
         return [here]
     if variables.platform.is_windows:
         return ["Restart open terminals and IDEs: they keep the variables that they started with.", here]
-    return [
-        "New terminals see the stack." if scope == "user" else "Every user sees the stack from the next login.",
-        here,
-    ]
+    if scope == "system":
+        return ["Every user sees the stack from their next login.", here]
+    return [here] if user.is_root_through_sudo() else ["New terminals see the stack.", here]
 
 
 def _activation_command(variables: Variables) -> str:
@@ -88,7 +87,7 @@ def _activation_command(variables: Variables) -> str:
         # Windows refuses to run a script file by default, but not its text.
         prefix = powershell.quote_for_reading(str(variables.prefix))
         return f"install-gpu-stack env --prefix {prefix} --shell powershell | Invoke-Expression"
-    return (fish if shell == "fish" else sh).source_command(variables)
+    return fish.source_command(variables) if shell == "fish" else sh.source_command(variables)
 
 
 def _shadowed_frameworks(scope: str, variables: Variables, needs: Sequence[Need]) -> Iterator[Finding]:

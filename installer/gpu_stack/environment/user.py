@@ -9,20 +9,26 @@ from gpu_stack.environment.syntax import fish, sh
 from gpu_stack.environment.variables import Variables
 from gpu_stack.host.files import can_write
 from gpu_stack.host.sudo import caller_home
+from gpu_stack.host.system import is_administrator
 from gpu_stack.model.findings import Finding
 from gpu_stack.transaction.operations import BlockClaim, Operation
 
 _UNSERVED_SHELLS = ("csh", "tcsh", "nu", "xonsh", "elvish")
 
 
+def is_root_through_sudo() -> bool:
+    """Then no shell file is ours to change: the caller did not mean root's, and root must not touch the caller's."""
+    return caller_home() is not None and is_administrator()
+
+
 def operations(variables: Variables, home: Path) -> list[Operation]:
-    if caller_home() is not None:
+    if is_root_through_sudo():
         return []
     return [claim for claim in _claims(variables, home) if _is_editable(claim.path)]
 
 
 def findings(variables: Variables, home: Path) -> Iterator[Finding]:
-    if caller_home() is not None:
+    if is_root_through_sudo():
         yield Finding(
             "sudo-user-environment",
             "warning",
@@ -78,8 +84,9 @@ def _fish_files(home: Path) -> Iterator[Path]:
 
 
 def _folder_named_by(variable: str) -> Path | None:
-    folder = Path(os.environ.get(variable, ""))
-    return folder if folder.is_absolute() else None
+    """Under sudo the variable may still be the caller's."""
+    folder, callers = Path(os.environ.get(variable, "")), caller_home()
+    return folder if folder.is_absolute() and not (callers and folder.is_relative_to(callers)) else None
 
 
 def _mentions(path: Path, word: bytes) -> bool:
