@@ -1,0 +1,5 @@
+import sys
+
+from gpu_stack.cli import main
+
+sys.exit(main())

@@ -1,0 +1,5 @@
+"""The command line: the only code that prints."""
+
+from gpu_stack.cli.entry import main
+
+__all__ = ["main"]

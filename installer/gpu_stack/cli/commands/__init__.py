@@ -1,0 +1,1 @@
+"""One function for each command: it calls a job, and shows the answer as text or JSON."""

@@ -1,0 +1,79 @@
+"""detect, verify and doctor."""
+
+import sys
+from collections.abc import Sequence
+
+from gpu_stack import api
+from gpu_stack.cli.console import finding_lines, labelled
+from gpu_stack.cli.invocation import Invocation
+from gpu_stack.cli.reports import check_lines, checks_json, driver_name, findings_json, gpu_name
+from gpu_stack.errors import CheckError, InputError
+from gpu_stack.model.findings import Finding, has_error
+from gpu_stack.model.machine import Machine
+from gpu_stack.workflows.inputs import catalog_updates, machine_of
+from gpu_stack.workflows.stacks import absolute, describe
+
+
+def detect_command(call: Invocation) -> int:
+    from gpu_stack.detect.report import machine_to_json
+
+    machine = api.detect(call.options)
+    call.console.result(machine_to_json(machine), [*_machine_lines(machine), *finding_lines(machine.findings)])
+    return 0
+
+
+def _machine_lines(machine: Machine) -> list[str]:
+    surely_none = any(finding.code == "no-gpu" for finding in machine.findings)
+    toolkits = [
+        f"{toolkit.path}: {describe(toolkit.cuda, toolkit.cudnn) if toolkit.cuda else f'cuDNN {toolkit.cudnn}'}"
+        for toolkit in machine.toolkits
+    ]
+    return [
+        *labelled("Platform", machine.platform.name + " (WSL)" * machine.wsl + " (Jetson)" * machine.jetson),
+        *labelled("Driver", driver_name(machine)),
+        *labelled("GPUs", *([*map(gpu_name, machine.gpus)] or ["none" if surely_none else "unknown"])),
+        *labelled("Toolkits", *(toolkits or ["unknown" if machine.described else "none found"])),
+    ]
+
+
+def verify_command(call: Invocation) -> int:
+    from gpu_stack.workflows.verifying import verify
+
+    stack, verification = verify(call.options)
+    payload = {
+        "prefix": str(stack.prefix),
+        "cuda": stack.selection.cuda,
+        "cudnn": stack.selection.cudnn,
+        "checks": checks_json(verification.checks),
+        "findings": findings_json(verification.findings),
+    }
+    heading = f"{describe(stack.selection.cuda, stack.selection.cudnn)} in {stack.prefix}"
+    call.console.result(payload, [heading, *check_lines(verification.checks), *finding_lines(verification.findings)])
+    return _status(verification.findings)
+
+
+def doctor_command(call: Invocation) -> int:
+    if call.arguments.operand is None:
+        raise InputError("usage", "doctor needs a log.", "Name the file that holds the error.")
+    findings = _diagnose(call.arguments.operand, machine_of(call.options))
+    call.console.result({"findings": findings_json(findings)}, finding_lines(findings))
+    return _status(findings)
+
+
+def _diagnose(log: str, machine: Machine) -> tuple[Finding, ...]:
+    from gpu_stack.catalog.catalog import load_catalog
+    from gpu_stack.doctor.logs import diagnose_log
+
+    catalog = load_catalog(machine.platform, catalog_updates())
+    if log == "-":
+        return diagnose_log(sys.stdin.buffer, machine, catalog)
+    try:
+        with absolute(log).open("rb") as stream:
+            return diagnose_log(stream, machine, catalog)
+    except OSError as error:
+        remedy = "Save the error in a file and name that, or pipe it in: COMMAND 2>&1 | install-gpu-stack doctor -"
+        raise InputError("unreadable-file", f"Cannot read the log {log}: {error.strerror}.", remedy) from error
+
+
+def _status(findings: Sequence[Finding]) -> int:
+    return CheckError.exit_status if has_error(findings) else 0

@@ -1,0 +1,102 @@
+"""install, plan and download."""
+
+from gpu_stack import api
+from gpu_stack.cli.console import Console
+from gpu_stack.cli.invocation import Invocation
+from gpu_stack.cli.progress import ConsoleProgress
+from gpu_stack.cli.reports import check_lines, checks_json, command_lines, plan_json, plan_lines
+from gpu_stack.errors import InputError
+from gpu_stack.model.findings import Finding
+from gpu_stack.model.results import Installed, Plan
+from gpu_stack.workflows.stacks import absolute, describe
+
+
+class _Consent:
+    """Shows the plan and asks once."""
+
+    def __init__(self, console: Console, action: str) -> None:
+        self._console = console
+        self._action = action
+        self._shown: tuple[Finding, ...] = ()
+
+    def __call__(self, plan: Plan) -> None:
+        self._console.tell(plan_lines(plan, verbose=self._console.verbose))
+        self._console.warn(plan.findings)
+        self._shown = plan.findings
+        self._console.permit(self._action, question="Accept these licences and go ahead?")
+
+    def warn_of_the_rest(self, plan: Plan) -> None:
+        # A source that failed was reported when it happened, unless that was kept quiet.
+        told = () if self._console.quiet else ("source-failed",)
+        self._console.warn(each for each in plan.findings if each not in self._shown and each.code not in told)
+
+
+def plan_command(call: Invocation) -> int:
+    console = call.console
+    with ConsoleProgress(console) as progress:
+        plan = api.plan(call.options, progress=progress)
+    lines = plan_lines(plan, verbose=console.verbose)
+    if plan.selection.products and not plan.would_change:
+        lines.append("This is installed already, so install would change nothing.")
+    if lock := call.settings.get("write-lock"):
+        from gpu_stack.workflows.lockfile import write_lock
+
+        write_lock(absolute(lock), plan.selection, plan.machine.platform)
+        lines.append(f"Wrote {absolute(lock)}")
+    console.result(plan_json(plan), lines)
+    console.warn(() if console.as_json else plan.findings)
+    return 0
+
+
+def install_command(call: Invocation) -> int:
+    console = call.console
+    consent = _Consent(console, "accept NVIDIA's licences and install")
+    with ConsoleProgress(console) as progress:
+        installed = api.install(call.options, progress=progress, confirm=consent)
+    consent.warn_of_the_rest(installed.plan)
+    payload = {
+        "changed": installed.changed,
+        "transaction": installed.transaction,
+        "checks": checks_json(installed.checks),
+    }
+    console.result(plan_json(installed.plan) | payload, _outcome(installed, console))
+    return 0
+
+
+def _outcome(installed: Installed, console: Console) -> list[str]:
+    plan = installed.plan
+    if not plan.selection.products:
+        return ["Nothing to install.", *plan.selection.reasons, *command_lines(plan)]
+    stack = describe(plan.selection.cuda, plan.selection.cudnn)
+    if installed.transaction is None:
+        rest = "The interrupted run was undone" if installed.changed else "Nothing to do"
+        return [f"{rest}: {stack} already installed in {plan.prefix}.", *command_lines(plan)]
+    done = f"Installed: {plan.prefix} now has {stack} (transaction {installed.transaction})."
+    if console.quiet:
+        return [done]
+    checks = installed.checks
+    notable = [check for check in checks if console.verbose or check.status != "passed"]
+    counts = ", ".join(
+        f"{count} {status}"
+        for status in ("passed", "failed", "skipped")
+        if (count := sum(check.status == status for check in checks))
+    )
+    return [*check_lines(notable), f"Checks: {counts}.", done, *installed.next_steps, *command_lines(plan)]
+
+
+def download_command(call: Invocation) -> int:
+    from gpu_stack.workflows.bundle import write_bundle
+
+    if "to" not in call.settings:
+        raise InputError("usage", "download needs a folder for the bundle.", "Add --to DIR.")
+    console, folder = call.console, absolute(call.settings["to"])
+    consent = _Consent(console, "accept NVIDIA's licences and write a bundle")
+    with ConsoleProgress(console) as progress:
+        bundled = write_bundle(call.options, folder, progress, consent)
+    consent.warn_of_the_rest(bundled.plan)
+    lines = [
+        f"Wrote the bundle {folder}" if bundled.changed else f"Nothing to do: the bundle {folder} is whole.",
+        "Copy the folder to the other machine, and run `install-gpu-stack --from FOLDER` there.",
+    ]
+    console.result(plan_json(bundled.plan) | {"changed": bundled.changed, "bundle": str(folder)}, lines)
+    return 0

@@ -1,0 +1,82 @@
+"""history, rollback and uninstall."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from gpu_stack import api
+from gpu_stack.cli.console import Console, table
+from gpu_stack.cli.invocation import Invocation
+from gpu_stack.cli.progress import ConsoleProgress
+from gpu_stack.cli.reports import findings_json
+from gpu_stack.model.results import Undone
+from gpu_stack.transaction.state import read_state
+from gpu_stack.workflows.inputs import named_prefix
+from gpu_stack.workflows.runs import marked_prefixes
+from gpu_stack.workflows.stacks import default_prefix, summary_of
+
+
+def history_command(call: Invocation) -> int:
+    prefix = named_prefix(call.options) or default_prefix() or next(iter(marked_prefixes()), None)
+    transactions = read_state(prefix).transactions if prefix else []
+    records = [
+        {
+            "id": logged.id,
+            "time": logged.time,
+            "kind": logged.kind,
+            "status": logged.status,
+            "cuda": logged.note and logged.note["stack"]["cuda"],
+            "cudnn": logged.note and logged.note["stack"]["cudnn"],
+            "backups_dropped": logged.backups_dropped,
+        }
+        for logged in transactions
+    ]
+    rows = [
+        (each.id, each.time, each.kind, each.status + ", backups dropped" * each.backups_dropped, summary_of(each))
+        for each in transactions
+    ]
+    lines = [str(prefix), *table([("ID", "TIME", "KIND", "STATUS", "STACK"), *rows])]
+    installed = any(logged.status != "undone" for logged in transactions)
+    payload = {"prefix": prefix and str(prefix), "installed": installed, "transactions": records}
+    call.console.result(payload, lines if rows else [f"There are no transactions{f' in {prefix}' if prefix else ''}."])
+    return 0
+
+
+def rollback_command(call: Invocation) -> int:
+    with ConsoleProgress(call.console) as progress:
+        confirm = confirmation(call.console, "roll back")
+        undone = api.rollback(call.options, call.arguments.operand, progress=progress, confirm=confirm)
+    done = f"Rolled back transaction {', '.join(undone.transactions)} in {undone.prefix}."
+    return _show(call.console, undone, [done if undone.changed else "Nothing to undo."])
+
+
+def uninstall_command(call: Invocation) -> int:
+    with ConsoleProgress(call.console) as progress:
+        undone = api.uninstall(call.options, progress=progress, confirm=confirmation(call.console, "uninstall"))
+    if not undone.changed:
+        where = f": install-gpu-stack has installed nothing in {undone.prefix}" if undone.prefix else ""
+        return _show(call.console, undone, [f"Nothing to uninstall{where}."])
+    lines = [f"Uninstalled {undone.prefix}."]
+    if undone.prefix and os.path.isdir(undone.prefix):
+        lines.append("The folder stays, since it was there before or holds files that are not ours.")
+    return _show(call.console, undone, lines)
+
+
+def confirmation(console: Console, action: str) -> Callable[[Path, Sequence[str]], None]:
+    def confirm(prefix: Path, transactions: Sequence[str]) -> None:
+        console.tell([f"About to {action}, in {prefix}", *(f"  {line}" for line in transactions)])
+        console.permit(action, question="Go ahead?")
+
+    return confirm
+
+
+def _show(console: Console, undone: Undone, lines: list[str]) -> int:
+    console.warn(undone.findings)
+    payload = {
+        "changed": undone.changed,
+        "prefix": undone.prefix and str(undone.prefix),
+        "transactions": list(undone.transactions),
+        "findings": findings_json(undone.findings),
+    }
+    console.result(payload, lines)
+    return 0

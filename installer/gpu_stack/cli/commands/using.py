@@ -1,0 +1,111 @@
+"""list, env, run and use."""
+
+import os
+import sys
+
+from gpu_stack.cli.console import table
+from gpu_stack.cli.invocation import Invocation
+from gpu_stack.errors import InputError
+from gpu_stack.workflows.inputs import named_prefix
+from gpu_stack.workflows.stacks import default_prefix, describe, installed_stacks, require_stack, same_folder
+
+
+def list_command(call: Invocation) -> int:
+    if call.settings.get("available"):
+        return _list_available(call)
+    default = default_prefix()
+    stacks = [
+        {
+            "prefix": str(stack.prefix),
+            "cuda": stack.selection.cuda,
+            "cudnn": stack.selection.cudnn,
+            "profile": stack.selection.profile,
+            "default": default is not None and same_folder(stack.prefix, default),
+        }
+        for stack in installed_stacks()
+    ]
+    rows = [
+        ("*" if stack["default"] else "", *(str(stack[key] or "-") for key in ("cuda", "cudnn", "profile", "prefix")))
+        for stack in stacks
+    ]
+    lines = table([("", "CUDA", "CUDNN", "PROFILE", "PREFIX"), *rows])
+    call.console.result({"stacks": stacks}, lines if stacks else ["No stack is installed."])
+    return 0
+
+
+def _list_available(call: Invocation) -> int:
+    from gpu_stack.catalog.catalog import load_catalog
+    from gpu_stack.resolve.available import available_pairs
+
+    machine = machine_of(call.options, toolkits=False)
+    releases = available_pairs(machine, load_catalog(machine.platform, catalog_updates()), sources_of(call.options))
+    known = machine.driver or machine.gpus
+    rows = [
+        (
+            release.cuda,
+            "?" if not known else "no" if not release.fits else "partly" if release.note else "yes",
+            _span(release.cudnn, whole=call.console.verbose),
+            next(iter(release.fitting_cudnn), "-"),
+            ",".join(release.sources) or "--archive",
+            ",".join(release.runtime_sources) or "--archive",
+        )
+        for release in releases
+    ]
+    lines = table([("CUDA", "FITS", "CUDNN", "NEWEST THAT FITS", "DEV FROM", "RUNTIME FROM"), *rows])
+    lines.append("`install-gpu-stack plan --cuda V` says why a release does not fit, or fits only partly.")
+    call.console.result({"platform": machine.platform.name, "available": [vars(each) for each in releases]}, lines)
+    return 0
+
+
+def _span(newest_first: tuple[str, ...], *, whole: bool) -> str:
+    if whole or len(newest_first) < 3:
+        return ", ".join(reversed(newest_first)) or "-"
+    return f"{newest_first[-1]} to {newest_first[0]}"
+
+
+def env_command(call: Invocation) -> int:
+    from gpu_stack.environment import github, shells
+
+    variables = require_stack(named_prefix(call.options)).variables
+    shell = call.settings.get("shell") or shells.guess_shell(variables.platform)
+    script = shells.render(variables, shell)
+    if shell == "github":
+        github.append_to_runner_files(variables)
+    if call.console.as_json:
+        values = {name: value for name, value in variables.changes_to(os.environ).items() if value}
+        call.console.result({"prefix": str(variables.prefix), "shell": shell, "script": script, "variables": values})
+    else:
+        sys.stdout.buffer.write(shells.encode(script, shell))
+    return 0
+
+
+def run_command(call: Invocation) -> int:
+    from gpu_stack.host.handover import hand_over
+
+    if not call.arguments.program:
+        raise InputError("usage", "run needs a command.", "Write it after --, as in: install-gpu-stack run -- nvcc -V")
+    variables = require_stack(named_prefix(call.options)).variables
+    return hand_over(call.arguments.program, variables.applied_to(os.environ))
+
+
+def use_command(call: Invocation) -> int:
+    from gpu_stack.cli.progress import ConsoleProgress
+    from gpu_stack.cli.reports import findings_json
+    from gpu_stack.workflows.switching import Switch
+
+    console = call.console
+    switch = Switch(call.options, call.arguments.operand)
+    with ConsoleProgress(console) as progress:
+        transaction = switch.run(progress, lambda: console.permit("change the default stack"))
+    console.warn(switch.findings)
+    stack = switch.stack
+    name = f"{stack.prefix} ({describe(stack.selection.cuda, stack.selection.cudnn)})"
+    payload = {
+        "changed": transaction is not None,
+        "transaction": transaction,
+        "prefix": str(stack.prefix),
+        "findings": findings_json(switch.findings),
+    }
+    lines = [f"The default is now {name}.", *switch.next_steps] if transaction else [f"{name} is the default already."]
+    console.result(payload, lines)
+    return 0

@@ -1,0 +1,132 @@
+"""Where output goes: results to standard output, and progress, warnings and questions to standard error."""
+
+import contextlib
+import io
+import json
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TextIO
+
+from gpu_stack.cli.support_log import SupportLog
+from gpu_stack.errors import GpuStackError, InputError
+from gpu_stack.fetch.session import redact
+from gpu_stack.host.terminal import is_terminal, shows_colour
+
+if TYPE_CHECKING:
+    from gpu_stack.model.findings import Finding
+
+SCHEMA = 1
+_COLOURS = {"error": "1;31", "failed": "1;31", "warning": "1;33", "skipped": "33", "passed": "32", "info": "36"}
+_LABEL_WIDTH = 10
+
+
+class Console:
+    def __init__(self, *, as_json: bool) -> None:
+        self.as_json = as_json
+        self.quiet = self.verbose = self.assume_yes = False
+        self.log = SupportLog()
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                # A code page that lacks a character of some path must not end the command.
+                stream.reconfigure(errors="backslashreplace")
+
+    def configure(self, settings: Mapping[str, Any]) -> None:
+        self.as_json = settings.get("json", False)
+        self.quiet = settings.get("quiet", False)
+        self.verbose = settings.get("verbose", False)
+        self.assume_yes = settings.get("yes", False)
+
+    def result(self, payload: Mapping[str, Any], lines: Iterable[str] = ()) -> None:
+        """The command's answer: one JSON object, or lines for a person."""
+        if self.as_json:
+            print(json.dumps({"schema": SCHEMA, **payload}, indent=2))
+        for line in lines:
+            self.log.write(line)
+            if not self.as_json:
+                print(_painted(line, sys.stdout))
+
+    def tell(self, lines: Iterable[str]) -> None:
+        """What is about to happen. It shares the result's stream, unless that is kept for JSON."""
+        for line in lines:
+            self._say(line, sys.stderr if self.as_json else sys.stdout, shown=not self.quiet)
+
+    def note(self, line: str) -> None:
+        self._say(line, sys.stderr, shown=not self.quiet)
+
+    def warn(self, findings: Iterable["Finding"]) -> None:
+        for finding in findings:
+            for line in finding_lines([finding]):
+                self._say(line, sys.stderr, shown=not self.quiet or finding.severity != "info")
+
+    def fail(self, error: GpuStackError) -> None:
+        message, remedy = redact(error.message), redact(error.remedy)
+        with contextlib.suppress(OSError):
+            for line in (*_wrapped("error: ", message, sys.stderr), *_wrapped("  ", remedy, sys.stderr)):
+                self._say(line, sys.stderr, shown=True)
+            if self.as_json:
+                self.result({"error": {"code": error.code, "message": message, "remedy": remedy}})
+
+    def permit(self, action: str, *, question: str | None = None) -> None:
+        """Returns only if the change may go ahead. With no question, a terminal is permission enough."""
+        if not self.assume_yes:
+            if not (is_terminal(sys.stdin) and (is_terminal(sys.stderr) or is_terminal(sys.stdout))):
+                message = f"This would {action}, and there is no terminal to ask on."
+                raise InputError("confirmation-needed", message, "Add --yes to go ahead.")
+            if question and not _answers_yes(question):
+                raise InputError("declined", "Nothing was changed.", "Answer y, or add --yes, to go ahead.")
+        self.log.open()
+
+    def _say(self, line: str, stream: TextIO, *, shown: bool) -> None:
+        self.log.write(line)
+        if shown:
+            # Losing the commentary is no reason to fail, or to undo, the job.
+            with contextlib.suppress(OSError):
+                print(_painted(redact(line), stream), file=stream, flush=True)
+
+
+def _answers_yes(question: str) -> bool:
+    print(f"{question} [y/N] ", end="", file=sys.stderr if is_terminal(sys.stderr) else sys.stdout, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def _painted(line: str, stream: TextIO) -> str:
+    """Colours a leading `error`, `passed` and the like."""
+    word = line.partition(" ")[0].removesuffix(":")
+    if word not in _COLOURS or os.environ.get("NO_COLOR") or not shows_colour(stream):
+        return line
+    return f"\x1b[{_COLOURS[word]}m{word}\x1b[0m{line[len(word) :]}"
+
+
+def _wrapped(label: str, text: str, stream: TextIO, indent: int = 2) -> list[str]:
+    """Folds prose for a terminal. A `command` stays on one line, so that it can be copied."""
+    lines = text.splitlines()
+    if lines and is_terminal(stream):
+        import re
+        import shutil
+        import textwrap
+
+        width = max(40, min(shutil.get_terminal_size().columns, 120) - max(len(label), indent) - 1)
+        glued = [re.sub(r"`[^`]*`", lambda command: command[0].replace(" ", "\0"), line) for line in lines]
+        folded = [textwrap.wrap(line, width, break_long_words=False, break_on_hyphens=False) for line in glued]
+        lines = [line.replace("\0", " ") for paragraph in folded for line in paragraph]
+    return [(" " * indent if index else label) + line for index, line in enumerate(lines)]
+
+
+def finding_lines(findings: Iterable["Finding"]) -> list[str]:
+    return [
+        line
+        for finding in findings
+        for label, text in ((f"{finding.severity}: ", finding.message), ("  ", finding.remedy))
+        for line in _wrapped(label, text, sys.stdout)
+    ]
+
+
+def labelled(label: str, *texts: str) -> list[str]:
+    """A row of a two-column summary; each text starts a line of its own."""
+    return _wrapped(label.ljust(_LABEL_WIDTH), "\n".join(texts), sys.stdout, _LABEL_WIDTH)
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]

@@ -1,0 +1,93 @@
+"""Runs one command, and turns whatever ends it into an exit status."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from gpu_stack.cli.arguments import Arguments, parse_arguments
+from gpu_stack.cli.console import Console
+from gpu_stack.errors import GpuStackError
+
+INTERRUPTED = 130
+
+# Only the module of the command in hand is imported, which keeps the start quick.
+_MODULES = {
+    "installing": ("install", "plan", "download"),
+    "checking": ("detect", "verify", "doctor"),
+    "using": ("list", "env", "run", "use"),
+    "undoing": ("history", "rollback", "uninstall"),
+    "upkeep": ("update", "cache", "completion"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    console = Console(as_json=_asks_for_json(words))
+    try:
+        return _run(parse_arguments(words), console)
+    except GpuStackError as error:
+        console.fail(error)
+        return error.exit_status
+    except KeyboardInterrupt:
+        _on_termination(signal.SIG_IGN)
+        remedy = "Run the command again to go on. Whatever it had downloaded is kept."
+        console.fail(GpuStackError("interrupted", "Interrupted.", remedy))
+        return INTERRUPTED
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except Exception as error:
+        failure = _explain(error, console)
+        console.fail(failure)
+        return failure.exit_status
+
+
+def _asks_for_json(words: list[str]) -> bool:
+    """A usage error has to be JSON too, and it comes before the settings are known."""
+    ours = words[: words.index("--")] if "--" in words else words
+    return "--json" in ours or os.environ.get("GPU_STACK_JSON", "").lower() in ("1", "true", "yes", "on")
+
+
+def _run(arguments: Arguments, console: Console) -> int:
+    from gpu_stack.cli.invocation import Invocation
+    from gpu_stack.cli.settings import merge_settings
+    from gpu_stack.host.system import user_places
+
+    settings = merge_settings(arguments.command, arguments.flags, os.environ, user_places().config)
+    console.configure(settings)
+    _on_termination(_interrupt)
+    module = next(name for name, commands in _MODULES.items() if arguments.command in commands)
+    command = getattr(import_module(f"gpu_stack.cli.commands.{module}"), f"{arguments.command}_command")
+    status: int = command(Invocation(arguments, settings, console))
+    sys.stdout.flush()
+    return status
+
+
+def _interrupt(_number: int, _frame: object) -> None:
+    raise KeyboardInterrupt
+
+
+def _on_termination(handler: "signal._HANDLER") -> None:
+    for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):
+        # Under nohup, a closed terminal must stay harmless.
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, handler)
+
+
+def _explain(error: Exception, console: Console) -> GpuStackError:
+    import traceback
+
+    from gpu_stack.host.files import disk_error
+
+    if isinstance(error, OSError) and error.errno is not None:
+        return disk_error(error)
+    console.log.open()
+    console.log.write("".join(traceback.format_exception(error)))
+    return GpuStackError(
+        "internal-error",
+        f"A bug of ours: {type(error).__name__}: {error}",
+        f"Please report it, with the end of {console.log.path}.",
+    )

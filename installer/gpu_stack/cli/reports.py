@@ -1,0 +1,119 @@
+"""Shows machines, plans and checks, as lines and as JSON."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from gpu_stack.cli.console import labelled, table
+from gpu_stack.model.artifacts import Artifact
+from gpu_stack.model.findings import Check, Finding
+from gpu_stack.model.machine import Gpu, Machine
+from gpu_stack.model.results import Plan
+from gpu_stack.tables import load_manifest
+from gpu_stack.text import human_size
+from gpu_stack.workflows.stacks import describe
+
+_SEEN_BY = {
+    "none": "nothing until you ask for it (--env none)",
+    "python": "that Python environment alone",
+    "user": "your new terminals",
+    "system": "every user of this machine",
+}
+
+
+def findings_json(findings: Iterable[Finding]) -> list[dict[str, Any]]:
+    return [vars(finding) | {"needs": dict(finding.needs)} for finding in findings]
+
+
+def checks_json(checks: Iterable[Check]) -> list[dict[str, str]]:
+    return [vars(check) for check in checks]
+
+
+def check_lines(checks: Sequence[Check]) -> list[str]:
+    return table([(check.status, check.name, check.detail) for check in checks])
+
+
+def plan_json(plan: Plan) -> dict[str, Any]:
+    selection = plan.selection
+    keys = ("component", "version", "source", "file", "size", "sha256")
+    return {
+        "platform": plan.machine.platform.name,
+        "cuda": selection.cuda,
+        "cudnn": selection.cudnn,
+        "profile": selection.profile,
+        "prefix": plan.prefix and str(plan.prefix),
+        "env": plan.env,
+        "would_change": plan.would_change,
+        "artifacts": [{key: getattr(artifact, key) for key in keys} for artifact in selection.artifacts],
+        "licences": [{"name": name, "url": url} for name, url in _licences(plan)],
+        "reasons": list(selection.reasons),
+        "framework_commands": list(selection.framework_commands),
+        "findings": findings_json(plan.findings),
+    }
+
+
+def gpu_name(gpu: Gpu) -> str:
+    capability = f"compute capability {gpu.compute_capability or 'unknown'}"
+    return f"{gpu.name} ({capability})" if gpu.name else f"a GPU of {capability}"
+
+
+def driver_name(machine: Machine) -> str:
+    if machine.driver is None:
+        return "none given" if machine.described else "none found"
+    return machine.driver.version + (f" (up to CUDA {machine.driver.max_cuda})" if machine.driver.max_cuda else "")
+
+
+def plan_lines(plan: Plan, *, verbose: bool) -> list[str]:
+    selection = plan.selection
+    lines = labelled("Machine", _machine_summary(plan.machine))
+    if not selection.products:
+        return [*lines, *labelled("Install", "nothing"), *labelled("Why", *selection.reasons), *command_lines(plan)]
+    components = ", ".join(name for product in selection.products for name in product.components)
+    what = f"{components} {selection.cudnn or ''}".rstrip() if plan.foreign and components == "cudnn" else components
+    heading = f"{what}, for your CUDA {selection.cuda}" if plan.foreign else describe(selection.cuda, selection.cudnn)
+    lines += labelled("Install", heading, *([] if plan.foreign else [f"{selection.profile} profile: {components}"]))
+    lines += labelled("Why", *selection.reasons)
+    if plan.prefix:
+        lines += [f"Into      {plan.prefix}", *labelled("Seen by", _SEEN_BY[plan.env])]
+    lines += labelled("Download", _download_summary(plan))
+    if verbose:
+        rows = [(each.source, _size(each), each.file) for each in selection.artifacts]
+        lines += [f"{'':10}{line}" for line in table(rows)]
+    lines += labelled("Licences", *(f"{name}: {url}" for name, url in _licences(plan)))
+    return [*lines, *command_lines(plan)]
+
+
+def command_lines(plan: Plan) -> list[str]:
+    """Not folded, so that they can be copied."""
+    commands = plan.selection.framework_commands
+    return [f"{'' if index else 'Then run':10}{command}" for index, command in enumerate(commands)]
+
+
+def _machine_summary(machine: Machine) -> str:
+    gpus = [f"{count} x {name}" if count > 1 else name for name, count in Counter(map(gpu_name, machine.gpus)).items()]
+    return ", ".join([machine.platform.name, *gpus, f"driver {driver_name(machine).replace('none ', 'not ')}"])
+
+
+def _download_summary(plan: Plan) -> str:
+    fetched = [artifact for artifact in plan.downloads if artifact not in plan.awaited]
+    parts = [f"{artifact.file}, which you have to fetch" for artifact in plan.awaited]
+    if fetched:
+        unknown = sum(artifact.size is None for artifact in fetched)
+        known = human_size(sum(artifact.size or 0 for artifact in fetched))
+        size = "an unknown size" if unknown == len(fetched) else f"more than {known}" if unknown else known
+        sources = " and ".join(dict.fromkeys(artifact.source for artifact in fetched))
+        parts.insert(0, f"{size} in {len(fetched)} {'file' if len(fetched) == 1 else 'files'}, from {sources}")
+    return "; ".join(parts) or "nothing: everything is on this machine already"
+
+
+def _size(artifact: Artifact) -> str:
+    return "?" if artifact.size is None else human_size(artifact.size)
+
+
+def _licences(plan: Plan) -> list[tuple[str, str]]:
+    licences = load_manifest("licences")["products"]
+    return [
+        (licences[each.name]["name"], licences[each.name]["url"])
+        for each in plan.selection.products
+        if each.name in licences
+    ]

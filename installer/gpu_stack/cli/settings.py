@@ -1,0 +1,123 @@
+"""Merges flags, variables and gpu-stack.toml. A flag beats a variable, which beats the file."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from gpu_stack.cli.grammar import OPTIONS, Option, options_of
+from gpu_stack.cli.settings_file import FILE_NAME, read_settings_file
+from gpu_stack.errors import InputError
+
+Settings = dict[str, Any]
+
+_WHAT_TO_INSTALL = ("cuda", "cudnn", "for", "profile", "with", "only")
+_PINNED_BY_A_LOCK = ("cuda", "cudnn", "profile", "with", "only", "lock", "from")
+# Giving the key also overrides these where a weaker layer set them.
+_OVERRIDES = {
+    "lock": _PINNED_BY_A_LOCK,
+    "from": _PINNED_BY_A_LOCK,
+    "prefix": ("into-existing",),
+    "into-existing": ("prefix",),
+    "quiet": ("verbose",),
+    "verbose": ("quiet",),
+}
+_TRUTH = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}
+
+
+def merge_settings(command: str, flags: Settings, environ: Mapping[str, str], user_folder: Path) -> Settings:
+    given = {name: _checked(OPTIONS[name], value, f"--{name}") for name, value in flags.items()}
+    variables = {
+        option.name: _checked(option, _from_variable(option, value), option.variable)
+        for option in options_of(command)
+        if option.name not in given and (value := environ.get(option.variable, "").strip())
+    }
+    merged: Settings = {}
+    for layer in (
+        *_file_layers(command, given.get("config") or variables.get("config"), user_folder),
+        variables,
+        given,
+    ):
+        for name in [name for key, value in layer.items() if value for name in _OVERRIDES.get(key, ())]:
+            merged.pop(name, None)
+        merged.update(layer)
+    return merged
+
+
+def _file_layers(command: str, named: str | None, user_folder: Path) -> list[Settings]:
+    if named:
+        return [_file_layer(command, Path(named).expanduser())]
+    users, found = user_folder / FILE_NAME, Path(FILE_NAME)
+    layers = [_file_layer(command, users)] if os.path.isfile(users) else []
+    if os.path.isfile(found) and not (layers and users.samefile(found)):
+        layers.append(_file_layer(command, found.absolute()))
+        if forbidden := [name for name in layers[-1] if name not in _WHAT_TO_INSTALL]:
+            raise InputError(
+                "untrusted-setting",
+                f"{found.absolute()} sets {', '.join(forbidden)}, but a file that is merely found in the working "
+                f"folder may only set {', '.join(_WHAT_TO_INSTALL)}.",
+                f"If you trust the file, pass --config {FILE_NAME}. Otherwise remove those keys.",
+            )
+    return layers
+
+
+def _file_layer(command: str, path: Path) -> Settings:
+    return {
+        name: _beside(path.parent, OPTIONS[name], _checked(OPTIONS[name], value, f"`{name}` in {path}"))
+        for name, value in read_settings_file(path).items()
+        if command in OPTIONS[name].commands
+    }
+
+
+def _beside(folder: Path, option: Option, value: Any) -> Any:
+    """A relative path in a file means the same wherever the command is run."""
+    if option.kind == "path":
+        return str(folder / os.path.expanduser(value))
+    if option.kind == "items":
+        return [str(folder / item) if _lies_in(folder, item) else item for item in value]
+    return value
+
+
+def _lies_in(folder: Path, item: str) -> bool:
+    """Tells a path from a framework's name, which a folder beside the file may share."""
+    from gpu_stack.tables.frameworks import framework_of
+
+    return os.path.exists(folder / item) and framework_of(item) is None
+
+
+def _from_variable(option: Option, value: str) -> str | list[str]:
+    if option.kind != "items" or os.path.exists(value):
+        return value
+    # The commas of tensorflow>=2.10,<2.12 and jax[a,b] belong to their item.
+    return [item for item in re.split(rf"[\n{os.pathsep}]|,(?!\s*[<>=!~])(?![^\[]*\])", value) if item.strip()]
+
+
+def _checked(option: Option, value: object, origin: str) -> Any:
+    if option.kind == "flag":
+        if (truth := _TRUTH.get(str(value).strip().lower())) is None:
+            raise InputError("bad-setting", f"{origin} is {value!r}.", "Set it to true or false.")
+        return truth
+    if option.kind in ("text", "path"):
+        return _checked_text(option, value, origin)
+    items = [_checked_text(option, item, origin) for item in (value if isinstance(value, list) else [value])]
+    if option.kind == "items":
+        return items
+    words = [word.strip() for item in items for word in item.split(",") if word.strip()]
+    if items and not words:
+        raise InputError("bad-setting", f"{origin} names nothing.", "Give it a value, or leave it out.")
+    return words
+
+
+def _checked_text(option: Option, value: object, origin: str) -> str:
+    if isinstance(value, bool) or not isinstance(value, (str, int)):
+        raise InputError("bad-setting", f"{origin} is {value!r}, which is not text.", "Give one value, in quotes.")
+    text = str(value)
+    if not text.strip():
+        raise InputError("bad-setting", f"{origin} is empty.", "Give it a value, or leave it out.")
+    if option.kind != "text":
+        return text
+    text = text.strip().lower() if option.choices else text.strip()
+    if option.choices and text not in option.choices:
+        raise InputError("bad-setting", f"{origin} is {value!r}.", f"Use one of: {', '.join(option.choices)}.")
+    return text

@@ -1,0 +1,11 @@
+"""The tags that the log keeps on our files, to say where each came from."""
+
+from gpu_stack.model.artifacts import Artifact, Product
+
+GENERATED = "generated"
+ENVIRONMENT = "environment"
+"""The owner of the scripts that set variables. They are not this package's to remove."""
+
+
+def owner_of(product: Product, artifact: Artifact) -> str:
+    return f"{product.name}/{artifact.file}"

@@ -1,0 +1,33 @@
+"""Everything that a caller can say about a job. The fields are the command line's options."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    cuda: str | None = None
+    cudnn: str | None = None
+    for_: Sequence[str] = ()
+    profile: str | None = None
+    with_: Sequence[str] = ()
+    only: Sequence[str] = ()
+    prefix: Path | str | None = None
+    into_existing: bool = False
+    env: str | None = None
+    source: Sequence[str] = ()
+    index_url: str | None = None
+    conda_channel: str | None = None
+    nvidia_url: str | None = None
+    archive: Sequence[Path | str] = ()
+    lock: Path | str | None = None
+    from_: Path | str | None = None
+    offline: bool = False
+    driver: str | None = None
+    gpu: Sequence[str] = ()
+    platform: str | None = None
+    machine: Path | str | None = None
+    require_gpu: bool = False
+    force: bool = False
+    cache_dir: Path | str | None = None

@@ -1,0 +1,1 @@
+"""The jobs: each one strings the pipeline's stages together."""

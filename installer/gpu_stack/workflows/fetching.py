@@ -1,0 +1,108 @@
+"""Downloads a selection's archives and handles each as it arrives, moving to the next source when one fails."""
+
+import os
+import threading
+from collections.abc import Callable, Collection
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from dataclasses import replace
+from typing import Generic, TypeVar
+
+from gpu_stack.deploy.owners import owner_of
+from gpu_stack.errors import DownloadError, InputError
+from gpu_stack.fetch.downloader import Download
+from gpu_stack.model.artifacts import USER_SUPPLIED, Product
+from gpu_stack.model.findings import Finding
+from gpu_stack.model.request import Selection
+from gpu_stack.workflows.supply import Supply
+
+_T = TypeVar("_T")
+Handler = Callable[[Product, Download, threading.Event], _T]
+
+_WORKERS = max(4, min(os.cpu_count() or 1, 12))
+# Windows does not deliver Ctrl-C during a wait without a limit.
+_GLANCE = 0.1
+
+
+class Fetching(Generic[_T]):
+    """After `run`, `selection` has the offers that served first, and `findings` tells of those that failed."""
+
+    def __init__(self, selection: Selection, supply: Supply, handle: Handler[_T], skip: Collection[str] = ()) -> None:
+        self.selection = selection
+        self.findings: list[Finding] = []
+        self._supply = supply
+        self._handle = handle
+        self._skip = skip
+        self._results: dict[str, _T] = {}
+
+    def run(self) -> list[_T]:
+        while failure := self._attempt():
+            self._fall_back(*failure)
+        return [self._results[owner] for owner in self.owners if owner not in self._skip]
+
+    @property
+    def owners(self) -> list[str]:
+        products = self.selection.products
+        return [owner_of(product, artifact) for product in products for artifact in product.offers[0].artifacts]
+
+    def _attempt(self) -> tuple[Product, DownloadError] | None:
+        products = {
+            artifact: product
+            for product in self.selection.products
+            for artifact in product.offers[0].artifacts
+            if owner_of(product, artifact) not in (*self._skip, *self._results)
+        }
+        cancelled = threading.Event()
+        # The downloader is closed first, which wakes the workers that wait for bytes.
+        with ThreadPoolExecutor(_WORKERS) as pool, self._supply.downloader() as downloader:
+            try:
+                jobs = {
+                    pool.submit(self._process, products[download.artifact], download, cancelled): download
+                    for download in downloader.start(products)
+                }
+                failed = _first_failure(jobs)
+            finally:
+                cancelled.set()
+        if failed is None:
+            return None
+        artifact = jobs[failed].artifact
+        try:
+            failed.result()
+        except DownloadError as error:
+            if artifact.path:
+                raise InputError(error.code, error.message, error.remedy) from error
+            return products[artifact], error
+        return None
+
+    def _process(self, product: Product, download: Download, cancelled: threading.Event) -> None:
+        if cancelled.is_set():
+            return
+        try:
+            result = self._handle(product, download, cancelled)
+        except InputError:
+            # Wrong bytes look like a bad archive, so the checksum has the last word.
+            download.wait()
+            if not download.restarted:
+                raise
+        download.wait()
+        if download.restarted:
+            result = self._handle(product, download, cancelled)
+        self._results[owner_of(product, download.artifact)] = result
+
+    def _fall_back(self, product: Product, error: DownloadError) -> None:
+        failed = product.offers[0].source
+        others = tuple(offer for offer in product.offers[1:] if offer.source not in (failed, USER_SUPPLIED))
+        if not others:
+            raise error
+        message = f"The source {failed} failed, so {product.name} comes from {others[0].source}. {error.message}"
+        self._supply.progress.step(message)
+        self.findings.append(Finding("source-failed", "warning", message))
+        products = [replace(product, offers=others) if each is product else each for each in self.selection.products]
+        self.selection = replace(self.selection, products=tuple(products))
+
+
+def _first_failure(jobs: Collection[Future[None]]) -> Future[None] | None:
+    while True:
+        done, running = wait(jobs, _GLANCE, FIRST_EXCEPTION)
+        failed = next((job for job in jobs if job in done and job.exception()), None)
+        if failed or not running:
+            return failed

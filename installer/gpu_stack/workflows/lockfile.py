@@ -1,0 +1,138 @@
+"""The stored form of a selection: lock files, bundles and the notes in the transaction log all use it."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from gpu_stack.errors import InputError
+from gpu_stack.host.files import disk_error, make_folders, write_durably
+from gpu_stack.model.artifacts import PROFILES, SOURCES, USER_SUPPLIED, Artifact, Offer, Product
+from gpu_stack.model.platform import PLATFORMS, Platform
+from gpu_stack.model.request import Selection
+from gpu_stack.text import read_text
+
+FORMAT = 1
+_VERSION = r"[0-9]{1,5}(\.[0-9]{1,5}){0,4}"
+_NAME = r"[a-z0-9_-]+"
+_FILE = r"(?!\.\.?$)[^/\\:\x00-\x1f]+"
+_REMAKE = "Write it again with `install-gpu-stack plan --write-lock FILE`."
+
+
+def selection_to_json(selection: Selection, platform: Platform) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "platform": platform.name,
+        "cuda": selection.cuda,
+        "cudnn": selection.cudnn,
+        "profile": selection.profile,
+        "products": [
+            {
+                "name": product.name,
+                "version": product.version,
+                "components": list(product.components),
+                "artifacts": [_artifact_to_json(artifact) for artifact in product.offers[0].artifacts],
+            }
+            for product in selection.products
+        ],
+    }
+
+
+def _artifact_to_json(artifact: Artifact) -> dict[str, Any]:
+    names = ("component", "version", "source", "file", "size", "sha256", "location")
+    return {name: getattr(artifact, name) for name in names}
+
+
+def selection_from_json(stored: dict[str, Any]) -> tuple[Selection, Platform]:
+    """Raises ValueError, naming the field, when the record is not one of ours."""
+    selection = Selection(
+        cuda=_field(stored, "cuda", _VERSION, optional=True),
+        cudnn=_field(stored, "cudnn", _VERSION, optional=True),
+        profile=_field(stored, "profile", "|".join(PROFILES)),
+        products=tuple(_product(each) for each in _items(stored, "products")),
+    )
+    versions = {"cuda": selection.cuda, "cudnn": selection.cudnn}
+    for product in selection.products:
+        if selection.cuda is None or versions.get(product.name, product.version) != product.version:
+            raise ValueError(f"the versions at the top do not agree with the {product.name} {product.version} it pins")
+    return selection, PLATFORMS[_field(stored, "platform", "|".join(PLATFORMS))]
+
+
+def _product(stored: Any) -> Product:
+    artifacts = tuple(_artifact(each) for each in _items(stored, "artifacts"))
+    components = tuple(_field({"components": name}, "components", _NAME) for name in _items(stored, "components"))
+    if not artifacts:
+        raise ValueError("a product has no `artifacts`")
+    offer = Offer(artifacts[0].source, artifacts)
+    return Product(_field(stored, "name", _NAME), _field(stored, "version", _VERSION), components, (offer,))
+
+
+def _artifact(stored: Any) -> Artifact:
+    source = _field(stored, "source", "|".join((*SOURCES, USER_SUPPLIED)))
+    size = stored.get("size")
+    if size is not None and (type(size) is not int or size < 0):
+        raise ValueError(f"`size` is {size!r}")
+    sha256 = _field(stored, "sha256", "[0-9a-fA-F]{64}", optional=source == USER_SUPPLIED)
+    return Artifact(
+        component=_field(stored, "component", _NAME),
+        version=_field(stored, "version", r"[\w.+-]*"),
+        source=source,
+        file=_field(stored, "file", _FILE),
+        size=size,
+        sha256=sha256 and sha256.lower(),
+        location=_field(stored, "location", ".*", optional=True) or "",
+    )
+
+
+def _field(stored: Any, name: str, pattern: str, *, optional: bool = False) -> Any:
+    value = stored.get(name) if isinstance(stored, dict) else None
+    if value is None and optional:
+        return None
+    if not isinstance(value, str) or not re.fullmatch(pattern, value):
+        raise ValueError(f"`{name}` is missing" if value is None else f"`{name}` is {value!r}")
+    return value
+
+
+def _items(stored: Any, name: str) -> list[Any]:
+    value = stored.get(name) if isinstance(stored, dict) else None
+    if not isinstance(value, list):
+        raise ValueError(f"`{name}` is not a list")
+    return value
+
+
+def read_lock(path: Path) -> tuple[Selection, Platform]:
+    text = read_text(path, "lock file")
+    try:
+        stored = json.loads(text)
+        if not isinstance(stored, dict) or type(stored.get("format")) is not int:
+            raise ValueError("it has no `format` number")
+        if stored["format"] > FORMAT:
+            message = f"{path} has format {stored['format']}, and this release reads format {FORMAT}."
+            raise InputError("newer-lock-file", message, "Upgrade install-gpu-stack.")
+        return selection_from_json(stored)
+    except (ValueError, RecursionError) as error:
+        raise InputError("bad-lock-file", f"{path} is not a usable lock file: {error}.", _REMAKE) from error
+
+
+def lock_text(selection: Selection, platform: Platform) -> str:
+    for artifact in selection.artifacts:
+        if artifact.path and artifact.sha256 is None:
+            raise InputError(
+                "cannot-lock-folder",
+                f"{artifact.path} is a folder, and only a file can be pinned by its checksum.",
+                "Give --archive the archive that the folder was unpacked from.",
+            )
+    return json.dumps(selection_to_json(selection, platform), indent=2) + "\n"
+
+
+def write_lock(path: Path, selection: Selection, platform: Platform) -> None:
+    content = lock_text(selection, platform).encode()
+    try:
+        if path.exists() and not path.is_file():
+            path.write_bytes(content)  # /dev/stdout must be written to, and never replaced.
+        else:
+            make_folders(path.parent)
+            write_durably(os.path.realpath(path), content)
+    except OSError as error:
+        raise disk_error(error, path) from error

@@ -1,0 +1,76 @@
+"""What must hold before the user is asked, and before the first byte is downloaded."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from gpu_stack.deploy.paths import check_prefix
+from gpu_stack.deploy.space import estimate_unpacked_size
+from gpu_stack.errors import DiskError, InputError
+from gpu_stack.host.elevation import elevated_command
+from gpu_stack.host.files import can_write, free_space, missing_folders
+from gpu_stack.model.artifacts import Artifact
+from gpu_stack.model.results import Plan
+from gpu_stack.text import human_size
+from gpu_stack.workflows.planning import Planner, Work
+
+
+def check_install(work: Work, planner: Planner) -> None:
+    plan, prefix = work.plan, work.exposure.prefix
+    _require_archives(plan.awaited)
+    check_prefix(prefix, plan.machine.platform, foreign=plan.foreign, elevated_command=elevated_command())
+    work.exposure.check()
+    _check_room(plan, planner, prefix, sum(map(estimate_unpacked_size, work.difference.to_stage)))
+
+
+def check_download(plan: Plan, planner: Planner, folder: Path) -> None:
+    _require_archives(plan.awaited)
+    if not can_write(folder) or (folder.exists() and not folder.is_dir()):
+        raise DiskError("permission-denied", f"Cannot write a bundle into {folder}.", "Name another folder with --to.")
+    absent = [artifact for artifact in plan.selection.artifacts if not (folder / artifact.file).exists()]
+    _check_room(plan, planner, folder, sum(artifact.size or 0 for artifact in absent))
+
+
+def _check_room(plan: Plan, planner: Planner, folder: Path, size: int) -> None:
+    cache = planner.supply.cache.folder
+    needed = Counter({folder: size})
+    if plan.downloads and not planner.options.offline:
+        planner.supply.mirrors.check()
+        if not can_write(cache):
+            raise DiskError(
+                "permission-denied", f"Cannot write to the cache {cache}.", "Name another with --cache-dir."
+            )
+        needed[cache] += sum(artifact.size or 0 for artifact in plan.downloads)
+    if not planner.options.force:
+        _require_space(needed)
+
+
+def _require_archives(awaited: Sequence[Artifact]) -> None:
+    if awaited:
+        places = "; ".join(f"{each.file} from {each.location}" if each.location else each.file for each in awaited)
+        raise InputError(
+            "archive-needed",
+            f"This install needs {' and '.join(each.file for each in awaited)}, which cannot be downloaded for you.",
+            f"Fetch {places}. Then run the command again, with --archive and the path of each file.",
+        )
+
+
+def _require_space(needed: Mapping[Path, int]) -> None:
+    """Folders on one disk add up."""
+    disks: dict[int, list[Path]] = {}
+    totals: Counter[int] = Counter()
+    for folder, size in needed.items():
+        missing = missing_folders(os.path.realpath(folder))
+        disk = os.stat(os.path.dirname(missing[0]) if missing else folder).st_dev
+        disks.setdefault(disk, []).append(folder)
+        totals[disk] += size
+    for disk, folders in disks.items():
+        if totals[disk] > (free := free_space(folders[0])):
+            raise DiskError(
+                "disk-full",
+                f"This needs about {human_size(totals[disk])} of space for {' and '.join(map(str, folders))}, "
+                f"and the disk has {human_size(free)} free.",
+                "Free some space, put --prefix or --cache-dir on another disk, or take less with --profile runtime. "
+                "The figure is an estimate; --force tries anyway.",
+            )

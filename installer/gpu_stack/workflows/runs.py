@@ -1,0 +1,51 @@
+"""Remembers which prefix a run is changing, so that after a kill `rollback` and `doctor` find it without --prefix."""
+
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from gpu_stack.host.files import make_folders, remove, write_durably
+from gpu_stack.host.system import user_places
+from gpu_stack.model.findings import Finding
+from gpu_stack.model.progress import Progress
+from gpu_stack.transaction.state import read_state
+from gpu_stack.transaction.store import Store, open_store
+
+_SUFFIX = ".running"
+
+
+@contextmanager
+def changing(prefix: Path, progress: Progress, *, create: bool = True) -> Iterator[Store]:
+    """Locks the prefix, and finishes what an interrupted run left there."""
+    marker = user_places().state / f"{zlib.crc32(os.fsencode(prefix)):08x}{_SUFFIX}"
+    # The log in the prefix is what counts, so a home that cannot be written to does not stop the job.
+    with suppress(OSError):
+        make_folders(marker.parent)
+        write_durably(marker, os.fsencode(prefix))
+    try:
+        with open_store(prefix, progress, create=create) as store:
+            yield store
+    finally:
+        with suppress(Exception):
+            if not read_state(prefix).interrupted:
+                remove(marker)
+
+
+def marked_prefixes() -> list[Path]:
+    """Where a run is going on, or was killed. The newest comes first."""
+    try:
+        markers = sorted(user_places().state.glob(f"*{_SUFFIX}"), key=lambda marker: -marker.stat().st_mtime_ns)
+        return [Path(os.fsdecode(marker.read_bytes())) for marker in markers]
+    except OSError:
+        return []
+
+
+def rescued_finding(folder: Path | None) -> list[Finding]:
+    message = f"Files that you had changed are kept in {folder}."
+    return (
+        [Finding("files-rescued", "warning", message, "Delete that folder when you no longer need them.")]
+        if folder
+        else []
+    )

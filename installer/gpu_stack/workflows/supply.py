@@ -1,0 +1,70 @@
+"""Gets archives by the user's settings: from a bundle, the cache or a mirror."""
+
+import hashlib
+import threading
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gpu_stack.fetch.cache import Cache
+from gpu_stack.model.artifacts import Artifact
+from gpu_stack.model.options import Options
+from gpu_stack.model.progress import Progress
+from gpu_stack.workflows.inputs import cache_folder
+from gpu_stack.workflows.stacks import absolute
+
+if TYPE_CHECKING:
+    import requests
+
+    from gpu_stack.fetch.downloader import Downloader
+    from gpu_stack.sources.mirrors import Mirrors
+
+TOOLS = "gpu-stack-tools"
+"""The cache's folder for programs that we fetch for our own use."""
+
+
+class Supply:
+    def __init__(self, options: Options, progress: Progress) -> None:
+        self.cache = Cache(cache_folder(options))
+        self.progress = progress
+        self._options = options
+        self._unpacker_lock = threading.Lock()
+
+    @cached_property
+    def mirrors(self) -> "Mirrors":
+        from gpu_stack.sources.mirrors import Mirrors
+
+        return Mirrors(self._options.index_url, self._options.conda_channel, self._options.nvidia_url)
+
+    @cached_property
+    def session(self) -> "requests.Session":
+        from gpu_stack.fetch.session import make_session
+        from gpu_stack.sources.mirrors import network_settings
+
+        return make_session(*network_settings())
+
+    def downloader(self) -> "Downloader":
+        from gpu_stack.fetch.downloader import Downloader
+        from gpu_stack.sources.locator import Locator
+
+        offline = self._options.offline or bool(self._options.from_)
+        return Downloader(self.cache, self.session, Locator(self.mirrors, self.session).url, self.progress, offline)
+
+    def must_download(self, artifact: Artifact) -> bool:
+        return artifact.path is None and not self.cache.has(artifact)
+
+    def unpacker(self) -> Path:
+        """conda-forge's bsdtar, unpacked into the cache, for installers that py7zr cannot read."""
+        from gpu_stack.catalog.tools import unpacker_artifacts
+        from gpu_stack.host.system import current_platform
+        from gpu_stack.workflows.unpacker import unpack_bsdtar
+
+        artifacts = [self._bundled(artifact) for artifact in unpacker_artifacts(current_platform())]
+        identity = hashlib.sha256("".join(str(artifact.sha256) for artifact in artifacts).encode()).hexdigest()
+        with self._unpacker_lock:
+            return unpack_bsdtar(artifacts, self.cache.folder / TOOLS / identity[:12], self.downloader, self.progress)
+
+    def _bundled(self, artifact: Artifact) -> Artifact:
+        path = self._options.from_ and absolute(self._options.from_) / artifact.file
+        return replace(artifact, path=path) if path and path.is_file() else artifact
