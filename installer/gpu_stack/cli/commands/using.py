@@ -6,7 +6,7 @@ import sys
 from gpu_stack.cli.console import table
 from gpu_stack.cli.invocation import Invocation
 from gpu_stack.errors import InputError
-from gpu_stack.workflows.inputs import named_prefix
+from gpu_stack.workflows.inputs import catalog_updates, machine_of, named_prefix, sources_of
 from gpu_stack.workflows.stacks import default_prefix, describe, installed_stacks, require_stack, same_folder
 
 
