@@ -50,6 +50,7 @@ class Entry(NamedTuple):
             and _FILE.fullmatch(self.file)
             and (self.size is None or (isinstance(self.size, int) and self.size >= 0))
             and (self.sha256 is None or _SHA256.fullmatch(self.sha256))
+            and isinstance(self.withdrawn, bool)
             and all(isinstance(text, str) for text in (self.product, self.package, self.version, self.location))
         )
 

@@ -5,10 +5,12 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import quote, urlsplit
 
 import rattler
 from rattler import RepoDataRecord
 from rattler.exceptions import GatewayError, InvalidChannelError
+from requests.utils import get_netrc_auth
 
 from gpu_stack.catalog.entries import Entry
 from gpu_stack.catalog.naming import source_facts
@@ -85,12 +87,22 @@ def _pins_in(entries: Iterable[Entry], source: str, platform: Platform) -> _Pins
 async def _query(channel: str, subdir: str, names: Sequence[str], scratch: Path) -> list[RepoDataRecord]:
     gateway = rattler.Gateway(cache_dir=scratch)
     try:
-        found = await gateway.query([channel], [rattler.Subdir(subdir), "noarch"], names, recursive=False)
+        found = await gateway.query(
+            [_with_netrc_login(channel)], [rattler.Subdir(subdir), "noarch"], names, recursive=False
+        )
     except (GatewayError, InvalidChannelError):
         # The library's own message may hold a password.
         remedy = "Check your connection, and the channel's address and login. Behind a proxy, set HTTPS_PROXY."
         raise failure("bad-channel", channel, "its list of packages cannot be read", remedy) from None
     return [record for records in found for record in records]
+
+
+def _with_netrc_login(channel: str) -> str:
+    address = urlsplit(channel)
+    login = None if address.username else get_netrc_auth(channel)
+    if not login:
+        return channel
+    return address._replace(netloc=f"{quote(login[0], safe='')}:{quote(login[1], safe='')}@{address.netloc}").geturl()
 
 
 def _preference(record: RepoDataRecord) -> tuple[rattler.Version, bool, int, str]:

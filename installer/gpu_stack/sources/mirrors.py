@@ -25,6 +25,14 @@ class Mirrors:
     conda_channel: str | None = field(default=None, repr=False)
     nvidia_url: str | None = field(default=None, repr=False)
 
+    def check(self) -> None:
+        """Refuses a malformed flag before any work begins. It reads no settings and makes no request."""
+        if self.index_url:
+            self.wheel_indexes()
+        if self.conda_channel and self.conda_channel != source_facts("conda")["channel"]:
+            self.channel()
+        self.nvidia("")
+
     def wheel_indexes(self) -> list[str]:
         """The main index, then pip's extra ones. The flag names the only one."""
         if self.index_url:

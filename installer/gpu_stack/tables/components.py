@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any
 
 from gpu_stack.errors import InputError
@@ -15,6 +16,7 @@ TOOLKIT = "toolkit"
 """Stands in for a component's name on one archive that holds many."""
 
 
+@cache
 def component_names() -> tuple[str, ...]:
     return tuple(_components())
 
@@ -45,12 +47,14 @@ def exists_in(name: str, cuda: str, platform: Platform) -> bool:
     return name in _components() and _holds(_components()[name], cuda, platform, "full")
 
 
+@cache
 def profile_components(profile: Profile, cuda: str, platform: Platform) -> tuple[str, ...]:
     """What a source must have to serve this profile."""
     required = _select(_table()["profiles"], cuda, platform, profile)
     return with_dependencies([name for name in required if exists_in(name, cuda, platform)], cuda, platform, profile)
 
 
+@cache
 def profile_extras(profile: Profile, cuda: str, platform: Platform) -> tuple[str, ...]:
     """What the profile also takes, from a source that has it."""
     extras = _select(_table()["profiles"], cuda, platform, profile, optional=True)
@@ -69,6 +73,7 @@ def with_dependencies(names: Iterable[str], cuda: str, platform: Platform, profi
     return tuple(name for name in _components() if name in found)
 
 
+@cache
 def packages_of(
     name: str, source: str, cuda: str, platform: Platform, profile: Profile, *, optional: bool = False
 ) -> tuple[str, ...]:
