@@ -164,3 +164,11 @@ def test_cudnns_windows_installer_gives_the_build_for_the_toolkits_cuda(prefix, 
         deploy(prefix, installer, platform=WINDOWS, into_cuda="13.0")
     deploy(prefix, installer, platform=WINDOWS, into_cuda="12.4")
     assert [(prefix / name).read_text() for name in ("bin/cudnn64_9.dll", "lib/x64/cudnn.lib")] == ["for 12.8"] * 2
+
+
+def test_two_builds_in_one_archive_are_not_mixed(prefix, archive):
+    make_tree(prefix, named("bin/cudart64_102.dll"))
+    both = packing.zip_archive(named("for-10.1/cuda/bin/cudnn64_7.dll", "for-10.2/cuda/bin/cudnn64_7.dll"))
+    with pytest.raises(InputError, match=r"two different copies of cudnn64_7\.dll"):
+        deploy(prefix, cudnn(archive("both.zip", both, "cudnn")), platform=WINDOWS, into_cuda="10.2")
+    assert listing(prefix) == {"bin/cudart64_102.dll"}

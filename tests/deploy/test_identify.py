@@ -159,3 +159,9 @@ def test_a_toolkits_folder_is_cuda_even_with_cudnn_in_it(tmp_path, identify):
         "version.txt": "CUDA Version 10.2.89",
     }
     assert identify(make_tree(tmp_path / "cuda", files)) == ("cuda", "10.2.89", "linux", None)
+
+
+def test_a_folder_with_two_releases_is_refused(tmp_path, identify):
+    files = {f"v{version}/include/cudnn_version.h": cudnn_header(version) for version in ("9.10.2", "9.8.0")}
+    with pytest.raises(InputError, match=r"more than one cuDNN: 9\.8\.0, 9\.10\.2"):
+        identify(make_tree(tmp_path / "CUDNN", files))

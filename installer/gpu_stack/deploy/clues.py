@@ -8,6 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gpu_stack.archives.failures import explained
 from gpu_stack.archives.member import Member
 from gpu_stack.archives.reader import read_members
 from gpu_stack.binaries.reader import Binary, read_binary
@@ -36,7 +37,8 @@ class Clues:
     has_cudnn_documents: bool = False
     variants: set[str] = field(default_factory=set)
     """The major CUDA versions that it has separate cuDNN builds for."""
-    cudnn: str | None = None
+    cudnn_versions: set[str] = field(default_factory=set)
+    """From the headers."""
     cuda_release: str | None = None
     """From version.json or version.txt."""
     cuda_header: str | None = None
@@ -66,7 +68,7 @@ def gather_clues(path: Path, scratch: Path, unpacker: Callable[[], Path] | None)
 def _are_enough(clues: Clues) -> bool:
     if clues.cuda_files:
         return bool(clues.binary and (clues.cuda_release or clues.cuda_header))
-    return bool(clues.cudnn and clues.built_with and not clues.variants)
+    return bool(clues.cudnn_versions and clues.built_with and not clues.variants)
 
 
 def _note_name(clues: Clues, name: str) -> bool:
@@ -89,7 +91,7 @@ def _note_name(clues: Clues, name: str) -> bool:
 def _read(clues: Clues, member: Member, on_disk: Path | None, scratch: Path) -> None:
     file_name = posixpath.basename(member.name)
     if _CUDNN_HEADER.fullmatch(file_name):
-        clues.cudnn = clues.cudnn or cudnn_version_in(_text_of(member))
+        clues.cudnn_versions.update(filter(None, [cudnn_version_in(_text_of(member))]))
     elif file_name == "cuda.h":
         clues.cuda_header = clues.cuda_header or cuda_version_in(_text_of(member))
     elif _CUDA_RECORD.fullmatch(file_name):
@@ -97,7 +99,8 @@ def _read(clues: Clues, member: Member, on_disk: Path | None, scratch: Path) -> 
     elif clues.binary and (clues.built_with or clues.cuda_files):
         return
     elif on_disk:
-        _read_binary(clues, on_disk)
+        with explained(str(on_disk)):
+            _read_binary(clues, on_disk)
     else:
         try:
             make_folders(scratch)

@@ -36,6 +36,12 @@ def identify_archive(path: Path, *, scratch: Path, unpacker: Callable[[], Path] 
     labels = [f"{package.name} {package.version}", *package.depends, *clues.labels, Path(os.path.abspath(path)).name]
     if clues.cuda_files:
         product, files, version, built_for = "cuda", clues.cuda_files, _cuda_version(clues, labels), None
+    elif len(clues.cudnn_versions) > 1:
+        raise InputError(
+            "conflicting-archives",
+            f"{path} holds more than one cuDNN: {', '.join(sorted(clues.cudnn_versions, key=version_key))}.",
+            "Give --archive the folder of one release only.",
+        )
     elif clues.cudnn_files:
         product, files = "cudnn", clues.cudnn_files
         version, built_for = _cudnn_version(clues, labels), _built_for(clues, labels)
@@ -62,8 +68,8 @@ def _cuda_version(clues: Clues, labels: list[str]) -> str | None:
 
 
 def _cudnn_version(clues: Clues, labels: list[str]) -> str | None:
-    if clues.cudnn:
-        return clues.cudnn
+    if clues.cudnn_versions:
+        return min(clues.cudnn_versions)
     if first := _first_cudnn(clues):
         return first["version"]
     numbers = (_find([r"\.so\.([0-9]+(?:\.[0-9]+){0,2})", r"64_([0-9]+)\.dll"], [name]) for name in clues.cudnn_files)

@@ -54,7 +54,7 @@ def searched_folders(layout: Layout) -> list[str]:
             folders += sorted(path.relative_to(layout.prefix).as_posix() for path in layout.prefix.glob(pattern))
     distinct: dict[str, str] = {}
     for folder in folders:
-        if (layout.prefix / folder).is_dir():
+        if os.path.isdir(layout.prefix / folder):
             distinct.setdefault(os.path.realpath(layout.prefix / folder), _real_name(layout.prefix, folder))
     return list(distinct.values())
 
@@ -83,7 +83,7 @@ def _library_folders(platform: Platform) -> tuple[str, ...]:
 def _folder_holding(prefix: Path, folders: Sequence[str], pattern: str, *, or_existing: bool = True) -> str:
     """The first folder with such a file, else the first that exists, else the first; by its real name."""
     holding = [folder for folder in folders if any(fnmatch(name, pattern) for name in names_in(prefix / folder))]
-    existing = [folder for folder in folders if or_existing and (prefix / folder).is_dir()]
+    existing = [folder for folder in folders if or_existing and os.path.isdir(prefix / folder)]
     return _real_name(prefix, (*holding, *existing, *folders)[0])
 
 

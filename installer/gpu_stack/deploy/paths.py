@@ -69,14 +69,14 @@ def _check_permission(layout: Layout, elevated_command: str) -> None:
 
 def _nvcc_findings(text: str, platform: Platform) -> list[Finding]:
     pattern = load_manifest("layouts")["trouble_for_nvcc"][platform.system]
-    characters = " ".join(map(repr, dict.fromkeys(re.findall(pattern, text))))
+    characters = " ".join(dict.fromkeys(re.findall(pattern, text)))
     if not characters:
         return []
     return [
         Finding(
             "prefix-troubles-nvcc",
             "warning",
-            f"nvcc cannot compile from a folder that has {characters} in its path, as {text} does. "
+            f"nvcc is likely to fail in a folder that has {characters} in its path, as {text} does. "
             "The libraries will work.",
             "To compile, choose a --prefix without those characters.",
         )

@@ -14,7 +14,7 @@ from gpu_stack.deploy.layout import Layout
 from gpu_stack.deploy.mapping import Place, cuda_variant, is_left_out, place_of
 from gpu_stack.deploy.profiles import Choice, choice_for
 from gpu_stack.deploy.writing import EXECUTABLE, PLAIN, Staging, stage_file
-from gpu_stack.errors import Cancelled, NoFitError
+from gpu_stack.errors import Cancelled, InputError, NoFitError
 from gpu_stack.model.artifacts import USER_SUPPLIED, Artifact, Product, Profile
 from gpu_stack.model.versions import shorten, version_key
 from gpu_stack.tables import load_manifest
@@ -83,6 +83,8 @@ class _Job:
             return
         if place.role == "licence" and isinstance(placement, PlaceFile):
             placement = self._as_licence(placement)
+        elif self.product.name != "cuda":
+            self._refuse_second_build(placement)
         # As in any tar, a later member replaces an earlier one; but a link never hides a file.
         if isinstance(placement, PlaceFile) or placement.path not in self.placed:
             self.placed[placement.path] = placement
@@ -96,6 +98,15 @@ class _Job:
                 f"Fetch a cuDNN for CUDA {shorten(self.layout.cuda)}, or leave out --archive to have one chosen.",
             )
         return list(self.placed.values())
+
+    def _refuse_second_build(self, placement: Placement) -> None:
+        first = self.placed.get(placement.path)
+        if isinstance(first, PlaceFile) and isinstance(placement, PlaceFile) and first.sha256 != placement.sha256:
+            raise InputError(
+                "conflicting-archives",
+                f"{self.artifact.file} holds two different copies of {posixpath.basename(placement.path)}.",
+                "Unpack it, and give --archive the folder of one build only.",
+            )
 
     def _place(self, name: str) -> Place | None:
         return place_of(name, self.product.name, self.layout)
