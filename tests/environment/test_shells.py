@@ -114,17 +114,18 @@ def test_a_list_that_becomes_empty_is_unset(program, tmp_path):
 
 
 @linux_shells
+@pytest.mark.parametrize("locale", ["C", "C.UTF-8"])
 @few_examples
 @example(["".join(ODD_NAMES)])
 @given(names(" '\"$`%!^&|<>()[]{}*?~#=\\,-’张ab").map(lambda folders: ["".join(folders)]))
-def test_environment_modules_loads_and_unloads_the_modulefile(tmp_path, folders):
+def test_environment_modules_loads_and_unloads_the_modulefile(tmp_path, locale, folders):
     stacks, steps = [stack(name) for name in folders], []
     for number, variables in enumerate(stacks):
         file = tmp_path / f"cuda{number}"
         file.write_bytes(encode(render(variables, "modulefile"), "modulefile"))
         module = f"{require_program('modulecmd')} sh {{}} {shlex.quote(str(file))}"
         steps += [f'eval "$({module.format("load")})"', SHOW, f'eval "$({module.format("unload")})"']
-    environ = {"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}
+    environ = {"PATH": "/usr/bin:/bin", "LANG": locale}
     *loaded, after = environments_printed_by(["bash", "--norc", "-c", "\n".join([*steps, SHOW])], environ)
     for variables, seen in zip(stacks, loaded, strict=True):
         assert_only_active(variables, seen)

@@ -26,8 +26,12 @@ mount -t overlay none -o "lowerdir=/etc,upperdir=$1/upper,workdir=$1/work" /etc
 [ ! -d /var/cache/ldconfig ] || mount -t tmpfs none /var/cache/ldconfig
 """
 SCENARIO = """
-scope() { "$2" -c "import pathlib, sys; from tests.support.scopes import *; prefix = pathlib.Path(sys.argv[1]); $4" "$3"; }
-loads() { env -i "$2" -c 'import ctypes; print(ctypes.CDLL("libcustandin.so.1").answer())' 2>/dev/null || echo missing; }
+scope() {
+    "$2" -c "import pathlib, sys; from tests.support.scopes import *; prefix = pathlib.Path(sys.argv[1]); $4" "$3"
+}
+loads() {
+    env -i "$2" -c 'import ctypes; print(ctypes.CDLL("libcustandin.so.1").answer())' 2>/dev/null || echo missing
+}
 scope "$@" "set_up_scope('system', prefix)"
 env -i /bin/sh -l -c 'command -v nvcc'
 loads "$@"

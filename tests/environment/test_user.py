@@ -7,7 +7,13 @@ import subprocess
 import pytest
 
 from gpu_stack.environment import user
-from gpu_stack.environment.scopes import check_scope, environment_findings, environment_operations, next_steps
+from gpu_stack.environment.scopes import (
+    check_scope,
+    environment_findings,
+    environment_operations,
+    next_steps,
+    script_files,
+)
 from gpu_stack.environment.variables import stack_variables
 from gpu_stack.errors import InputError
 from gpu_stack.host.system import user_places
@@ -130,9 +136,14 @@ def test_a_read_only_file_is_skipped_and_the_line_to_add_works(home, prefix):
 
 
 def test_the_next_step_activates_this_terminal(home, prefix):
-    command = next_steps("none", set_up_scope("none", prefix))[0].partition("run: ")[2]
-    assert seen_by("bash", home, f"{command}; command -v nvcc") == [str(prefix / "bin" / "nvcc")]
-    assert not list(home.glob(".*rc"))
+    command = next_steps("user", set_up_scope("user", prefix))[-1].partition("run: ")[2]
+    assert seen_by("dash", home, f"{command}; command -v nvcc") == [str(prefix / "bin" / "nvcc")]
+
+
+def test_the_scope_none_writes_nothing_and_points_to_the_env_command(variables):
+    assert not script_files(variables, "none")
+    assert not environment_operations("none", variables, user_places(), ())
+    assert 'eval "$(install-gpu-stack env --prefix ' in next_steps("none", variables)[0]
 
 
 def test_under_sudo_no_shell_file_is_touched(variables, monkeypatch):

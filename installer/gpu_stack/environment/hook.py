@@ -86,11 +86,11 @@ class Preloader:
             try:
                 return load(what, *arguments)
             except (ImportError, OSError) as error:
-                missing = self.libraries().get(str(error).partition(":")[0])
-                if missing is None:
+                missing = str(error).partition(":")[0]
+                if missing not in self.libraries() or is_loaded(missing):
                     raise
                 self.preload()
-                if not try_to_load(missing):
+                if not (is_loaded(missing) or (try_to_load(self.libraries()[missing]) and is_loaded(missing))):
                     raise
             return load_with_stack(what, *arguments)
 

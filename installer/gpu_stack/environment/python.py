@@ -7,10 +7,10 @@ from pathlib import Path
 from gpu_stack.environment.alias import alias_library
 from gpu_stack.environment.variables import ADDED, SCRIPTS_DIR, XLA_FLAGS, Variables
 from gpu_stack.errors import DiskError, InputError
-from gpu_stack.host.files import can_write
 from gpu_stack.host.sudo import caller_home
 from gpu_stack.model.request import PythonEnvironment
 from gpu_stack.tables import load_manifest
+from gpu_stack.transaction.claims import can_edit
 from gpu_stack.transaction.operations import BlockClaim, Operation
 
 _HOOK = "python_hook.py"
@@ -38,7 +38,7 @@ def check(pythons: Sequence[PythonEnvironment]) -> None:
                 f"{python.root} is in your own home folder, where sudo would leave a file that you cannot change.",
                 "Run the same command without sudo.",
             )
-        if not can_write(_pth_file(python)):
+        if not can_edit(_pth_file(python)):
             raise DiskError(
                 "permission-denied",
                 f"Cannot write to {python.site_packages}.",

@@ -1,6 +1,7 @@
 """Who sees a stack: nobody, one Python environment, the user, or the whole machine."""
 
 import os
+import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -34,6 +35,8 @@ def check_scope(scope: str, prefix: Path, platform: Platform, pythons: Sequence[
 
 def script_files(variables: Variables, scope: str) -> dict[str, bytes]:
     """The generated files that belong in the tree, by relative path."""
+    if scope == "none":
+        return {}
     if variables.platform.is_windows:
         files = {powershell.SCRIPT: powershell.render(variables).encode("ascii")}
     else:
@@ -69,7 +72,8 @@ def environment_findings(scope: str, variables: Variables, places: Places, needs
 def next_steps(scope: str, variables: Variables, pythons: Sequence[PythonEnvironment] = ()) -> list[str]:
     if scope == "python":
         return python.next_steps(pythons)
-    here = f"To use the stack in this terminal, run: {_activation_command(variables)}"
+    command = _activation_command(variables, has_scripts=scope != "none")
+    here = f"To use the stack in this terminal, run: {command}"
     if scope == "none":
         return [here]
     if variables.platform.is_windows:
@@ -79,15 +83,19 @@ def next_steps(scope: str, variables: Variables, pythons: Sequence[PythonEnviron
     return [here] if user.is_root_through_sudo() else ["New terminals see the stack.", here]
 
 
-def _activation_command(variables: Variables) -> str:
-    shell = guess_shell(variables.platform)
+def _activation_command(variables: Variables, *, has_scripts: bool) -> str:
+    shell, prefix = guess_shell(variables.platform), str(variables.prefix)
     if shell == "cmd":
-        return f'install-gpu-stack run --prefix "{variables.prefix}" -- cmd'
+        return f'install-gpu-stack run --prefix "{prefix}" -- cmd'
     if shell == "powershell":
         # Windows refuses to run a script file by default, but not its text.
-        prefix = powershell.quote_for_reading(str(variables.prefix))
-        return f"install-gpu-stack env --prefix {prefix} --shell powershell | Invoke-Expression"
-    return fish.source_command(variables) if shell == "fish" else sh.source_command(variables)
+        quoted = powershell.quote_for_reading(prefix)
+        return f"install-gpu-stack env --prefix {quoted} --shell powershell | Invoke-Expression"
+    if shell == "fish":
+        printed = f"install-gpu-stack env --prefix {fish.quote(prefix)} --shell fish | source"
+        return fish.source_command(variables) if has_scripts else printed
+    printed = f'eval "$(install-gpu-stack env --prefix {shlex.quote(prefix)} --shell sh)"'
+    return sh.source_command(variables) if has_scripts else printed
 
 
 def _shadowed_frameworks(scope: str, variables: Variables, needs: Sequence[Need]) -> Iterator[Finding]:

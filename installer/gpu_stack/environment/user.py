@@ -7,10 +7,10 @@ from pathlib import Path
 from gpu_stack.environment.shells import login_shell
 from gpu_stack.environment.syntax import fish, sh
 from gpu_stack.environment.variables import Variables
-from gpu_stack.host.files import can_write
 from gpu_stack.host.sudo import caller_home
 from gpu_stack.host.system import is_administrator
 from gpu_stack.model.findings import Finding
+from gpu_stack.transaction.claims import can_edit
 from gpu_stack.transaction.operations import BlockClaim, Operation
 
 _UNSERVED_SHELLS = ("csh", "tcsh", "nu", "xonsh", "elvish")
@@ -24,7 +24,7 @@ def is_root_through_sudo() -> bool:
 def operations(variables: Variables, home: Path) -> list[Operation]:
     if is_root_through_sudo():
         return []
-    return [claim for claim in _claims(variables, home) if _is_editable(claim.path)]
+    return [claim for claim in _claims(variables, home) if can_edit(claim.path)]
 
 
 def findings(variables: Variables, home: Path) -> Iterator[Finding]:
@@ -38,8 +38,8 @@ def findings(variables: Variables, home: Path) -> Iterator[Finding]:
         )
         return
     for claim in _claims(variables, home):
-        if not _is_editable(claim.path):
-            message = f"{claim.path} cannot be written to, so it is left as it is."
+        if not can_edit(claim.path):
+            message = f"{claim.path} is read-only or is not plain text, so it is left as it is."
             yield Finding("read-only-shell-file", "warning", message, f"Add this line to it yourself: {claim.text}")
     if login_shell() in _UNSERVED_SHELLS:
         yield Finding(
@@ -94,10 +94,3 @@ def _mentions(path: Path, word: bytes) -> bool:
         return word in path.read_bytes()
     except OSError:
         return False
-
-
-def _is_editable(path: Path) -> bool:
-    """A file marked read-only is respected even by root, who could write to it."""
-    if not os.path.lexists(path):
-        return can_write(path)
-    return os.path.isfile(path) and bool(path.stat().st_mode & 0o200) and can_write(path)
