@@ -23,7 +23,17 @@ def no_stack_error(search: Search, demands: Demands) -> NoFitError:
     if conflict := contradiction(search, demands):
         return refusal(conflict)
     way_out = demands.toolkit.way_out if demands.toolkit else ""
-    return refusal(machine_conflict(search, demands), _nearest(search, demands), way_out, FORCE_HINT)
+    conflict = machine_conflict(search, demands)
+    if demands.cudnn and not (demands.cuda or demands.toolkit):
+        conflict = replace(conflict, message=f"{cudnn_partners(search, demands)} {conflict.message}")
+    return refusal(conflict, _nearest(search, demands), way_out, FORCE_HINT)
+
+
+def cudnn_partners(search: Search, demands: Demands) -> str:
+    """A sentence that names the CUDA releases for which the demanded cuDNN was built."""
+    any_cuda = replace(demands, cuda=(), toolkit=None)
+    partners = [cuda for cuda in search.allowed_cudas(any_cuda) if search.allowed_cudnns(any_cuda, cuda)]
+    return f"{listed(limit.what for limit in demands.cudnn)} goes with CUDA {span(partners)}." if partners else ""
 
 
 def contradiction(search: Search, demands: Demands) -> Finding | None:
@@ -87,18 +97,17 @@ def _neighbours(product: str, limit: Limit, known: Sequence[str]) -> str:
 
 
 def _no_such_pair(search: Search, demands: Demands, cuda: str) -> Finding:
-    wanted = demands.toolkit.statement if demands.toolkit else listed(map(str, demands.cuda or ["no CUDA is known"]))
+    no_match = f"no CUDA for it is known on {search.machine.platform.name}"
+    wanted = demands.toolkit.statement if demands.toolkit else listed(map(str, demands.cuda or [no_match]))
     if archive := demands.cudnn_archive:
         built = f"CUDA {archive.built_for_cuda}" if archive.built_for_cuda else "another CUDA"
         message = f"{archive.path.name} holds cuDNN {archive.version} for {built}, but {wanted}."
         return Finding("wrong-archive", "error", message, _right_cudnn(search, demands, cuda))
-    message = f"{listed(map(str, demands.cudnn))}, which was never built for CUDA {shorten(cuda)}, and {wanted}."
-    open_cuda = replace(demands, cuda=(), toolkit=None)
-    partners = [other for other in search.allowed_cudas(open_cuda) if search.allowed_cudnns(open_cuda, other)]
+    message = f"There is no such pair: {listed(map(str, demands.cudnn))}, and {wanted}."
     usable = search.usable_cudnns(Demands(), cuda)
     remedy = sentences(
         f"The newest that fits CUDA {shorten(cuda)} here is cuDNN {usable[0]} (--cudnn {usable[0]})." if usable else "",
-        f"The cuDNN that was asked for goes with CUDA {span(partners)}." if partners else "",
+        cudnn_partners(search, demands),
         demands.toolkit.way_out if demands.toolkit else "",
     )
     return Finding("no-such-pair", "error", message, remedy)

@@ -72,12 +72,13 @@ def read_demands(request: Request, platform: Platform) -> Demands:
     archives = {archive.product: archive for archive in request.archives}
     toolkit, archive = _fixed_toolkit(request, archives.get("cuda")), archives.get("cudnn")
     names = named_components(request)
+    option = "--only" if request.only_components else "--with"
     cuda, cudnn = [], []
     if request.cuda:
         # Installed toolkits report their patch level in differing ways.
         cuda.append(_asked("--cuda", "CUDA", shorten(request.cuda, 2 if toolkit and toolkit.foreign else 3)))
     if not (toolkit and toolkit.foreign):
-        cuda += [Limit("the options ask for", name, partial(exists_in, name, platform=platform)) for name in names]
+        cuda += [Limit(f"{option} asks for", name, partial(exists_in, name, platform=platform)) for name in names]
     if request.cudnn == NO_CUDNN and (archive or "cudnn" in names):
         message = "--cudnn none leaves cuDNN out, but another option asks for it."
         raise InputError("conflicting-options", message, "Leave out --cudnn none, or the option that names cuDNN.")
@@ -86,7 +87,7 @@ def read_demands(request: Request, platform: Platform) -> Demands:
     if archive:
         cudnn.append(_asked(archive.path.name, "cuDNN", shorten(archive.version, 3), verb="holds"))
     if "cudnn" in names and not cudnn:
-        cudnn.append(Limit("the options ask for", "cuDNN", lambda _: True))
+        cudnn.append(Limit(f"{option} asks for", "cuDNN", lambda _: True))
     built_for = archive.built_for_cuda if archive else None
     return Demands(
         cuda=tuple(cuda),

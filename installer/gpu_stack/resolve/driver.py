@@ -7,7 +7,7 @@ from gpu_stack.model.versions import major, shorten, version_key
 from gpu_stack.resolve.wording import gpu_label, sentences
 from gpu_stack.tables import cuda as cuda_table
 from gpu_stack.tables import cudnn as cudnn_table
-from gpu_stack.tables.drivers import driver_reaches, max_cuda_for, minimum_driver, paired_driver
+from gpu_stack.tables.drivers import driver_reaches, last_branch_for, max_cuda_for, minimum_driver, paired_driver
 
 DRIVER_TOO_OLD = "driver-too-old"
 _DRIVER_PAGE = "https://www.nvidia.com/drivers"
@@ -40,6 +40,14 @@ def outruns_its_cuda(machine: Machine, cudnn: str, cuda: str) -> bool:
 
 def driver_advice(machine: Machine, version: str | None) -> str:
     wanted = f"NVIDIA driver {version} or newer" if version else "the newest NVIDIA driver"
+    retired = (last_branch_for(gpu.compute_capability) for gpu in machine.gpus if gpu.compute_capability)
+    if last := min(filter(None, retired), default=None):
+        if version and major(version) <= last:
+            wanted += f" (up to branch {last}, the last for this GPU)"
+        elif machine.driver and major(machine.driver.version) >= last:
+            return f"A newer driver would not help, as branch {last} is the last for this GPU."
+        else:
+            wanted = f"an NVIDIA driver of branch {last}, the last for this GPU"
     if machine.wsl:
         return f"Install {wanted} on Windows, from {_DRIVER_PAGE}. WSL uses that one and needs none of its own."
     where = _DRIVER_PAGE if machine.platform.is_windows else f"your distribution's packages or {_DRIVER_PAGE}"
@@ -73,7 +81,7 @@ def gpu_driver_conflict(machine: Machine) -> Finding | None:
         serving = cuda_table.releases_for(gpu.compute_capability) if gpu.compute_capability else ()
         if serving and is_above_driver(machine, serving[0]):
             wanted = driver_wanted(machine, serving[0])
-            need = f"CUDA {serving[0]} is the first for {gpu_label(gpu)}, and it needs driver {wanted} or newer there"
+            need = f"To run CUDA {serving[0]} or newer, {gpu_label(gpu)} needs driver {wanted} or newer"
             return _too_old(machine, need, driver_advice(machine, wanted))
     return None
 
@@ -84,7 +92,7 @@ def compatibility_warning(machine: Machine, cuda: str, subject: str) -> Finding:
         "warning",
         f"{subject} is newer than the CUDA {driver_cuda(machine)} of this driver. It runs through minor-version "
         f"compatibility, but PTX from CUDA {shorten(cuda)} will not load, so code compiled at run time may fail.",
-        sentences("To lift that limit:", driver_advice(machine, driver_wanted(machine, cuda))),
+        driver_advice(machine, driver_wanted(machine, cuda)),
     )
 
 

@@ -133,7 +133,7 @@ def _cuda_gpu_conflict(cuda: str, capability: str, gpu: Gpu, subject: str) -> Fi
         return Finding("gpu-too-new", "error", message, "Run `install-gpu-stack update` to learn of new releases.")
     serving = cuda_table.releases_for(capability)
     if not serving:
-        message = f"{lacks}, and neither does any other release from {cuda_table.releases()[0].cuda} on."
+        message = f"No CUDA from {cuda_table.releases()[0].cuda} on supports {gpu_label(gpu)}."
         return Finding("gpu-too-old", "error", message, "Use a newer GPU, or a framework's CPU build.")
     if version_key(cuda) < version_key(serving[0]):
         message = f"{lacks}, which needs CUDA {serving[0]} or newer."

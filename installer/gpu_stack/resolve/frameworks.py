@@ -11,7 +11,7 @@ from gpu_stack.model.request import FrameworkWish, Need, Target
 from gpu_stack.model.versions import shorten, version_key
 from gpu_stack.resolve.dead_ends import contradiction, machine_conflict, no_stack_error
 from gpu_stack.resolve.demands import Demands
-from gpu_stack.resolve.driver import DRIVER_TOO_OLD, is_above_driver
+from gpu_stack.resolve.driver import DRIVER_TOO_OLD, driver_wanted, is_above_driver
 from gpu_stack.resolve.fit import FORCE_HINT, refusal
 from gpu_stack.resolve.programs import Program, from_evidence, program_conflicts
 from gpu_stack.resolve.search import Search
@@ -141,36 +141,56 @@ def _obstacle(search: Search, demands: Demands, program: Program) -> Finding:
 
 def _explained(search: Search, demands: Demands, program: Program, options: Sequence[Program]) -> Program:
     """Says why it is not the newest, or which older build would suit the driver better."""
-    if program.build is None or len(options) == 1:
-        return program
     newest = max(options, key=lambda option: version_key(option.need.version or ""))
     reason = ""
-    if newest.need.version != program.need.version and not _runs(search, demands, newest):
-        reason = f"The newer {newest.need.label} is ruled out. {_obstacle(search, demands, newest).message}"
-    elif is_above_driver(search.machine, program.build.oldest_cuda):
-        within = (
-            each for each in options if each.build and not is_above_driver(search.machine, each.build.oldest_cuda)
-        )
+    if newest.need.version != program.need.version:
+        reason = f"The newer {newest.need.label} is passed over. {_why_passed_over(search, demands, newest)}"
+    elif _is_above_driver(search, program):
+        within = (option for option in options if not _is_above_driver(search, option))
         if older := _first_running(search, demands, within):
             reason = f"The newest build that stays within this driver's CUDA is {older.need.label}."
     return replace(program, reasons=(*program.reasons, reason)) if reason else program
 
 
+def _why_passed_over(search: Search, demands: Demands, program: Program) -> str:
+    if not _runs(search, demands, program):
+        return _obstacle(search, demands, program).message
+    if _is_above_driver(search, program):
+        cuda = _oldest_cuda(program)
+        return f"Its CUDA {cuda} has full support only from driver {driver_wanted(search.machine, cuda)} on."
+    return "It suits the Python, the options or the other frameworks less well."
+
+
+def _oldest_cuda(program: Program) -> str:
+    return program.build.oldest_cuda if program.build else "0"
+
+
+def _is_above_driver(search: Search, program: Program) -> bool:
+    return is_above_driver(search.machine, _oldest_cuda(program))
+
+
 def _no_build_error(search: Search, demands: Demands, choices: Sequence[Sequence[Program]]) -> NoFitError:
-    if any(options[0].needs_stack for options in choices) and contradiction(search, demands):
+    if contradiction(search, demands):
         return no_stack_error(search, demands)
     best = []
     for options in choices:
         runs = _first_running(search, demands, options)
         if runs is None:
-            # A newer driver is the smallest change, and the oldest build asks the least of it.
-            obstacles = [_obstacle(search, demands, option) for option in options]
-            mendable = [obstacle for obstacle in obstacles if obstacle.code == DRIVER_TOO_OLD]
-            obstacle = mendable[-1] if mendable else obstacles[0]
-            can_force = not contradiction(search, with_programs(demands, options[:1]))
-            return refusal(obstacle, _nearest_build(search, demands, options[0].need), FORCE_HINT if can_force else "")
+            return _none_runs_error(search, demands, options)
         best.append(runs)
     return no_stack_error(search, with_programs(demands, best))
+
+
+def _none_runs_error(search: Search, demands: Demands, options: Sequence[Program]) -> NoFitError:
+    # A newer driver is the smallest change, and the build for the oldest CUDA asks the least of it.
+    by_cuda = sorted(options, key=lambda option: version_key(_oldest_cuda(option)))
+    mendable = (option for option in by_cuda if _obstacle(search, demands, option).code == DRIVER_TOO_OLD)
+    closest = next(mendable, options[0])
+    obstacle = _obstacle(search, demands, closest)
+    if len(options) > 1:
+        obstacle = replace(obstacle, message=f"No build of {closest.need.framework} will do. {obstacle.message}")
+    can_force = not contradiction(search, with_programs(demands, [closest]))
+    return refusal(obstacle, _nearest_build(search, demands, closest.need), FORCE_HINT if can_force else "")
 
 
 def _nearest_build(search: Search, demands: Demands, need: Need) -> str:
@@ -182,4 +202,4 @@ def _nearest_build(search: Search, demands: Demands, need: Need) -> str:
     for wish in (replace(any_version, specifier=f"=={series}"), any_version):
         if nearest := _best(search, demands, wish):
             return f"The nearest that works here is {nearest.need.label}: `{nearest.command}`."
-    return ""
+    return "" if demands.cuda or demands.toolkit else "Its CPU build works on any machine."

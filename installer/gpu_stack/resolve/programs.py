@@ -1,6 +1,6 @@
 """A framework build or other program that the stack is for, and whether its own kernels suit the machine."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from gpu_stack.model.findings import Finding
 from gpu_stack.model.machine import Gpu, Machine
@@ -31,17 +31,8 @@ class Program:
 
 
 def from_evidence(need: Need, platform: Platform) -> Program:
-    """What was read from the files stands. The table fills in only what they leave open."""
-    build = None if need.cpu_only else _row_for(need, platform)
-    if build is None:
-        return Program(need)
-    filled = replace(
-        need,
-        cuda=need.cuda or build.cuda,
-        built_with_cuda=need.built_with_cuda or build.built_with_cuda,
-        components=need.components or build.components,
-    )
-    return Program(filled, build)
+    """What was read from the files stands. The table adds only which GPUs the build has kernels for."""
+    return Program(need, None if need.cpu_only else _row_for(need, platform))
 
 
 def program_conflicts(machine: Machine, program: Program) -> list[Finding]:

@@ -7,6 +7,7 @@ from gpu_stack.model.request import Request
 from gpu_stack.model.versions import shorten, version_key
 from gpu_stack.resolve.assembly import Stack
 from gpu_stack.resolve.contents import Contents
+from gpu_stack.resolve.dead_ends import cudnn_partners
 from gpu_stack.resolve.demands import Demands, named_components
 from gpu_stack.resolve.driver import driver_cuda, is_above_driver
 from gpu_stack.resolve.fit import cuda_conflicts, cudnn_conflicts, known_gpus
@@ -78,7 +79,8 @@ def _why_cuda(search: Search, demands: Demands, cuda: str) -> str:
     machine, highest = search.machine, driver_cuda(search.machine)
     limits = [str(limit) for limit in demands.cuda if limit.what.startswith(TITLES["cuda"])]
     if shorten(cuda) == demands.preferred_cuda:
-        return f"{listed(limits) if limits else 'the archive fits it'}, and this is the one that it was built with."
+        asked = listed(limits) if limits else "the cuDNN archive chooses it"
+        return f"{asked}. {shorten(cuda)} is the release that it was built or tested with."
     fits = []
     if machine.driver and not is_above_driver(machine, cuda):
         fits.append(f"driver {machine.driver.version} runs (it goes up to CUDA {highest})")
@@ -93,13 +95,17 @@ def _passed_over(search: Search, demands: Demands, cuda: str) -> str:
     best = next(search.fitting_cudas(demands), cuda)
     if shorten(best) != shorten(cuda):
         return f"CUDA {shorten(best)} fits too, but cannot be downloaded from the allowed sources."
+    if demands.preferred_cuda:
+        return f"It is the nearest to CUDA {demands.preferred_cuda} that does."
     newer = [
         other
         for other in search.allowed_cudas(demands)
         if version_key(other)[:2] > version_key(cuda)[:2] and not is_above_driver(search.machine, other)
     ]
     conflicts = cuda_conflicts(search.machine, min(newer, key=version_key)) if newer else []
-    return conflicts[0].message if conflicts else ""
+    if conflicts:
+        return conflicts[0].message
+    return cudnn_partners(search, demands) if newer and demands.cudnn else ""
 
 
 def _why_cudnn(search: Search, demands: Demands, cuda: str, cudnn: str) -> str:
@@ -110,10 +116,12 @@ def _why_cudnn(search: Search, demands: Demands, cuda: str, cudnn: str) -> str:
     asked = f"{listed(map(str, demands.cudnn))}. This is" if demands.cudnn else ""
     newer = [other for other in search.allowed_cudnns(demands, cuda) if version_key(other) > version_key(cudnn)]
     passed_over = ""
+    if cudnn_conflicts(search.machine, cudnn, cuda):
+        return sentences(asked, f"the nearest build for CUDA {shorten(cuda)}, though it does not fit.")
     if newer:
         conflicts = cudnn_conflicts(search.machine, newer[-1], cuda)
         passed_over = (
-            conflicts[0].message if conflicts else f"{newer[-1]} cannot be downloaded from the allowed sources."
+            conflicts[0].message if conflicts else f"cuDNN {newer[-1]} cannot be downloaded from the allowed sources."
         )
     return sentences(
         asked, f"the newest {'such ' if asked else ''}build for CUDA {shorten(cuda)} that fits.", passed_over

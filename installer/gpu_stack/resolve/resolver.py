@@ -35,7 +35,6 @@ def resolve(machine: Machine, request: Request, catalog: Catalog) -> Selection:
         unchecked = absence_warnings(machine, bundled, None) if bundled else ()
         reason = "There is nothing to install. For nvcc and a toolkit all the same, add --profile dev."
         selection = Selection(None, None, "runtime", reasons=(reason,), findings=unchecked)
-    findings += tuple(finding for target in request.targets for finding in target.findings)
     findings += tuple(finding for program in programs for finding in _program_findings(machine, program, selection))
     return replace(
         selection,

@@ -32,12 +32,13 @@ class Search:
                 yield cuda
 
     def forced_cudas(self, demands: Demands) -> list[str]:
-        """Those that meet the demands, whether or not the machine runs them. The least unfit come first."""
+        """The least unfit of those that meet the demands."""
         cudas = [
             cuda for cuda in self.allowed_cudas(demands) if not demands.cudnn or self.allowed_cudnns(demands, cuda)
         ]
         faults = {cuda: len(cuda_conflicts(self.machine, cuda)) for cuda in cudas}
-        return [cuda for cuda in cudas if faults[cuda] == min(faults.values())]
+        least_unfit = [cuda for cuda in cudas if faults[cuda] == min(faults.values())]
+        return least_unfit if demands.preferred_cuda else sorted(least_unfit, key=version_key, reverse=True)
 
     def allowed_cudas(self, demands: Demands) -> list[str]:
         known = [demands.toolkit.version] if demands.toolkit else self.catalog.versions("cuda")

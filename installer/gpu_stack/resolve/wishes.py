@@ -26,8 +26,9 @@ class Match:
     @property
     def requirement(self) -> str:
         extra = f"[{self.build.extra}]" if self.build.extra else ""
-        post = f".{self.build.flavour}" if self.build.flavour.startswith("post") else ""
-        return f"{self.build.package}{extra}=={self.version}{post}"
+        is_post = self.build.flavour.startswith("post")
+        version = f"{self.version.removesuffix('.*')}.{self.build.flavour}" if is_post else self.version
+        return f"{self.build.package}{extra}=={version}"
 
     @property
     def label(self) -> str:

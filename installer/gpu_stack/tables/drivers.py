@@ -31,6 +31,12 @@ def max_cuda_for(driver: str, platform: Platform) -> str | None:
     return None
 
 
+def last_branch_for(capability: str) -> int | None:
+    """The last driver branch for a retired GPU."""
+    rows = load_manifest("drivers")["last_branches"]
+    return next((row["branch"] for row in rows if version_key(capability) < version_key(row["below_capability"])), None)
+
+
 def minimum_driver(cuda: str, platform: Platform) -> str | None:
     """The lowest driver that runs this release at all, if only by minor-version compatibility."""
     wanted = (*version_key(cuda), 0, 0)
