@@ -2,6 +2,8 @@
 
 import pytest
 
+from gpu_stack.deploy.profiles import takes_same_files
+from gpu_stack.model.artifacts import Artifact, Product
 from gpu_stack.model.platform import LINUX, WINDOWS
 from gpu_stack.tables.components import profile_components
 from tests.support import packing
@@ -77,3 +79,20 @@ def test_the_runtime_profile_takes_parts_of_nvcc_when_asked(prefix, archive, com
     nvcc = archive("cuda_nvcc.zip", packing.zip_archive(files), components[0])
     deploy(prefix, product("cuda", "12.6.3", nvcc, components=components), profile="runtime", platform=WINDOWS)
     assert unpacked(prefix) == {"nvvm/libdevice/libdevice.10.bc", *expected}
+
+
+@pytest.mark.parametrize(
+    ("holds", "added", "same"),
+    [
+        ("cublas", "npp", True),
+        ("cublas", "ptxas", True),
+        ("libdevice", "npp", True),
+        ("toolkit", "npp", False),
+        ("ptxas", "ptxas", False),
+        ("cudart", "cccl", False),
+    ],
+)
+def test_adding_a_component_changes_only_the_archives_that_hold_part_of_it(holds, added, same):
+    before = Product("cuda", "12.6.3", ("cudart", "cublas", "libdevice"), ())
+    after = Product("cuda", "12.6.3", (*before.components, added), ())
+    assert takes_same_files(Artifact(holds, "1", "nvidia", "a", 1, None), before, after) is same

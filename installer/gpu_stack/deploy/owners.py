@@ -9,3 +9,11 @@ ENVIRONMENT = "environment"
 
 def owner_of(product: Product, artifact: Artifact) -> str:
     return f"{product.name}/{artifact.file}"
+
+
+def product_in(owner: str) -> str:
+    return owner.partition("/")[0]
+
+
+def archive_in(owner: str) -> str:
+    return owner.partition("/")[2]

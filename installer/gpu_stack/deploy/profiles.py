@@ -51,6 +51,16 @@ def choice_for(artifact: Artifact, product: Product, profile: Profile, layout: L
     return Choice(profile, components)
 
 
+def takes_same_files(artifact: Artifact, before: Product, after: Product) -> bool:
+    """Whether, at one profile, this change of components leaves what is taken from the archive as it was."""
+    changed = set(before.components) ^ set(after.components)
+    if artifact.component == TOOLKIT:
+        return not changed
+    packed_with_nvcc = load_manifest("layouts")["packed_with_nvcc"]
+    deciding = ["nvcc", *packed_with_nvcc] if artifact.component in ("nvcc", *packed_with_nvcc) else []
+    return changed.isdisjoint(["cccl", *deciding])
+
+
 def _components_with(path: str) -> list[str] | None:
     """The components that each bring this file: empty for a tool that has no name of ours, None when unknown."""
     return next((components for pattern, components in _rows() if pattern.fullmatch(path)), None)

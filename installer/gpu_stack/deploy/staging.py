@@ -12,6 +12,7 @@ from gpu_stack.archives.folders import file_chunks
 from gpu_stack.archives.reader import Member, Source, read_members
 from gpu_stack.deploy.layout import Layout
 from gpu_stack.deploy.mapping import Place, cuda_variant, is_left_out, place_of
+from gpu_stack.deploy.owners import owner_of
 from gpu_stack.deploy.profiles import Choice, choice_for
 from gpu_stack.deploy.writing import EXECUTABLE, PLAIN, Staging, stage_file
 from gpu_stack.errors import Cancelled, InputError, NoFitError
@@ -24,11 +25,6 @@ Placement = PlaceFile | PlaceLink
 
 NVCC_PROFILE = "bin/nvcc.profile"
 _PACKAGING_SUFFIX = re.compile(r"(-py[23].*\.whl|-archive\..*|\.(conda|deb|exe|run|tar\.\w+|tgz|zip|7z))$")
-
-
-def owner_of(product: Product, artifact: Artifact) -> str:
-    """The tag that the log keeps on each file from this archive."""
-    return f"{product.name}/{artifact.file}"
 
 
 def stage_artifact(

@@ -10,6 +10,7 @@ from gpu_stack.deploy.generated import generated_files
 from gpu_stack.deploy.layout import Layout, names_in, searched_folders
 from gpu_stack.deploy.links import live_links, missing_links
 from gpu_stack.deploy.mapping import product_of_file
+from gpu_stack.deploy.owners import ENVIRONMENT, GENERATED, archive_in, product_in
 from gpu_stack.deploy.staging import Placement
 from gpu_stack.deploy.writing import Staging, stage_file
 from gpu_stack.errors import InputError
@@ -17,10 +18,6 @@ from gpu_stack.model.request import Selection
 from gpu_stack.tables.libraries import parse_library_name
 from gpu_stack.transaction.operations import Operation, PlaceFile, PlaceLink, Remove
 from gpu_stack.transaction.store import State
-
-GENERATED = "generated"
-ENVIRONMENT = "environment"
-"""The owner of the scripts that set variables. They are not this package's to remove."""
 
 _LONGEST_FLATTENED_LINK = 255
 
@@ -39,7 +36,7 @@ def tree_operations(
     placed = {path: placement for path, placement in _merged(staged, layout).items() if path not in kept}
     if not layout.platform.is_windows:
         placed |= _restored_links(placed)
-    new_products = {_product_of(placement) for placement in placed.values()}
+    new_products = {product_in(placement.owner) for placement in placed.values()}
 
     files = {path: layout.prefix / path for path, entry in kept.items() if entry.kind == "file"}
     files |= {path: placement.staged for path, placement in placed.items() if isinstance(placement, PlaceFile)}
@@ -77,7 +74,7 @@ def _refuse_mixed_releases(first: PlaceFile, second: PlaceFile) -> None:
     if product_of_file(name) != "cuda" or parse_library_name(name):
         raise InputError(
             "conflicting-archives",
-            f"{_archive_of(first)} and {_archive_of(second)} hold different versions of {first.path}.",
+            f"{archive_in(first.owner)} and {archive_in(second.owner)} hold different versions of {first.path}.",
             "Give the archives of one release only.",
         )
 
@@ -128,11 +125,3 @@ def _is_folder(path: Path) -> bool:
 
 def _key(path: str, layout: Layout) -> str:
     return path.casefold() if layout.platform.is_windows else path
-
-
-def _product_of(placement: Placement) -> str:
-    return placement.owner.partition("/")[0]
-
-
-def _archive_of(placement: Placement) -> str:
-    return placement.owner.partition("/")[2]
