@@ -2,8 +2,12 @@
 
 import hashlib
 import os
+from contextlib import contextmanager
 from typing import NamedTuple
 
+import pytest
+
+from gpu_stack.errors import GpuStackError
 from gpu_stack.transaction.operations import PlaceFile, PlaceLink, Remove
 from gpu_stack.transaction.store import open_store
 
@@ -66,3 +70,10 @@ def write_tree(root, tree):
         else:
             (root / path).write_bytes(content)
             (root / path).chmod(0o755 if isinstance(content, Program) else 0o644)
+
+
+@contextmanager
+def refused(code):
+    with pytest.raises(GpuStackError) as caught:
+        yield caught
+    assert caught.value.code == code

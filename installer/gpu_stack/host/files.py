@@ -29,6 +29,14 @@ def long_path(path: StrPath) -> str:
     return f"{_EXTENDED}UNC{text[1:]}" if text.startswith("\\\\") else _EXTENDED + text
 
 
+def real_path(path: StrPath) -> str:
+    """long_path, with links resolved."""
+    try:
+        return long_path(os.path.realpath(path))
+    except OSError:  # Some Windows drivers cannot give a file's final name.
+        return long_path(path)
+
+
 def plain_path(path: StrPath) -> str:
     """The reverse of long_path, for people to read."""
     return os.fspath(path).replace(f"{_EXTENDED}UNC", "\\", 1).removeprefix(_EXTENDED)
@@ -109,12 +117,19 @@ def write_durably(path: StrPath, data: bytes, mode: int = 0o644) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
-        rename(scratch, path)
+        _replace_read_only_too(scratch, path)
     except BaseException:
         with suppress(OSError):
             remove(scratch)
         raise
     sync_folder(os.path.dirname(os.path.abspath(path)))
+
+
+def _replace_read_only_too(scratch: str, path: StrPath) -> None:
+    if sys.platform == "win32" and os.path.isfile(path) and not os.stat(path).st_mode & stat.S_IWRITE:
+        os.chmod(scratch, stat.S_IREAD)
+        os.chmod(path, stat.S_IWRITE)
+    rename(scratch, path)
 
 
 def _inherit(original: StrPath, descriptor: int, mode: int) -> None:
@@ -167,10 +182,13 @@ def missing_folders(folder: StrPath) -> list[str]:
     return missing
 
 
-def make_folders(folder: StrPath) -> None:
+def make_folders(folder: StrPath, *, obey_umask: bool = False) -> None:
     """Makes a folder and its parents, durably."""
     for path in missing_folders(folder):
-        make_folder(path)
+        if obey_umask:
+            os.makedirs(path, exist_ok=True)
+        else:
+            make_folder(path)
         sync_folder(os.path.dirname(path))
 
 
@@ -230,12 +248,12 @@ def free_space(path: StrPath) -> int:
     """Bytes that we may still write on the filesystem where `path` is, or would be."""
     import shutil
 
-    return shutil.disk_usage(_nearest_existing(os.path.realpath(path))).free
+    return shutil.disk_usage(_nearest_existing(real_path(path))).free
 
 
 def can_write(path: StrPath) -> bool:
     """Whether we may change `path`, or create it if it is missing. Changes nothing."""
-    real = os.path.realpath(path)
+    real = real_path(path)
     nearest = _nearest_existing(real)
     is_folder = os.path.isdir(nearest)
     if nearest != real and not is_folder:
@@ -265,7 +283,7 @@ def holders_of(path: StrPath) -> list[str]:
     def key(name: StrPath) -> str:
         return os.path.normcase(plain_path(name))
 
-    wanted = key(os.path.realpath(path))
+    wanted = key(real_path(path))
     holders = []
     for process in psutil.process_iter():
         for listing in (process.memory_maps, process.open_files):

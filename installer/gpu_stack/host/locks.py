@@ -108,6 +108,8 @@ def _try_lock(descriptor: int, path: StrPath) -> bool:
     except (BlockingIOError, PermissionError, FileNotFoundError):
         pass
     except OSError as error:
+        if sys.platform == "win32":  # Its C library does not reliably say why.
+            return False
         # Some cluster filesystems are mounted with no locks at all. Refusing would leave their users with nothing.
         won = error.errno in (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP)
         if not won:

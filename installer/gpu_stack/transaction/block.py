@@ -98,6 +98,8 @@ def parse(data: bytes, place: str) -> Document:
         document.below = b"".join(theirs)
     else:
         document.above = data
+    if BEGIN + b"\r\n" in lines:  # An editor has converted the file, and with it the line end that we added.
+        document.added_newline = False
     return document
 
 

@@ -1,4 +1,7 @@
-"""Claims on files that several stacks share, such as .bashrc. Each stack adds and withdraws only its own."""
+"""Claims on files that several stacks share, such as .bashrc. Each stack adds and withdraws only its own.
+
+A symlinked file stays a link: we edit what it points to.
+"""
 
 import os
 import stat
@@ -24,7 +27,7 @@ def read_claims(path: files.StrPath) -> list[Claim]:
 
 def can_edit(path: files.StrPath) -> bool:
     """False for a file that is read-only, even if we are root, and for what is not a plain text file."""
-    real = _resolve(path)
+    real = files.real_path(path)
     try:
         status = files.status_of(real)
         if status is None:
@@ -63,13 +66,13 @@ def holds(path: files.StrPath, author: Author) -> bool:
 
 def folders_made_for(path: files.StrPath) -> list[str]:
     """The folders that exist, or will exist, only for the sake of our block; outermost first."""
-    real = Path(_resolve(path))
+    real = Path(files.real_path(path))
     remembered = [str(folder) for folder in real.parents][: max(_read(real).made_folders, 0)]
     return files.missing_folders(real.parent) or remembered[::-1]
 
 
 def add(path: files.StrPath, author: Author, text: str, made_folders: int) -> None:
-    real = _resolve(path)
+    real = files.real_path(path)
     files.make_folders(os.path.dirname(real))
     with edit_lock(os.path.dirname(real)):
         document = _read(real)
@@ -88,7 +91,7 @@ def withdraw(path: files.StrPath, author: Author) -> None:
 
 
 def _withdraw(path: files.StrPath, chosen: Callable[[Claim], bool]) -> bool:
-    real = _resolve(path)
+    real = files.real_path(path)
     folder = os.path.dirname(real)
     if not os.path.isdir(folder):
         return False
@@ -113,13 +116,8 @@ def remove_empty_folders(outermost_first: Sequence[str]) -> None:
                 files.sync_folder(os.path.dirname(folder))
 
 
-def _resolve(path: files.StrPath) -> str:
-    """A symlinked file stays a link: we edit what it points to."""
-    return files.long_path(os.path.realpath(path))
-
-
 def _read(path: files.StrPath) -> Document:
-    real = _resolve(path)
+    real = files.real_path(path)
     status = files.status_of(real)
     if status is None or not stat.S_ISREG(status.st_mode):
         return Document()

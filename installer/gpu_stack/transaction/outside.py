@@ -52,7 +52,7 @@ def plan(operations: Sequence[OutsideOperation]) -> list[Record]:
             continue
         path = change["path"]
         is_block = change["kind"] == "block"
-        real = os.path.realpath(path) if is_block else path
+        real = files.real_path(path) if is_block else path
         if os.path.isdir(real) and not os.path.islink(real):
             raise files.disk_error(IsADirectoryError(errno.EISDIR, "It is a folder", path))
         if is_block and os.path.exists(real) and not os.path.isfile(real):
@@ -100,7 +100,7 @@ def check_revert(logged: Logged) -> None:
             if os.path.lexists(change["path"]):
                 require_writable(os.path.dirname(change["path"]))
         elif claims.holds(change["path"], logged.author):
-            folder = os.path.dirname(os.path.realpath(change["path"]))
+            folder = os.path.dirname(files.real_path(change["path"]))
             if not files.can_write(folder):
                 raise DiskError(
                     "permission-denied",

@@ -20,9 +20,8 @@ def already_there(wanted: Entry, known: Entry | None, where: str) -> bool:
     status = files.status_of(where)
     if status is None:
         return False
-    if known is None or not known.same_content(wanted):
-        return wanted.difference(where, status) is None
-    return known.difference(where, status) is None and (known.borrowed or wanted.same_mode(status))
+    is_ours = known is not None and not known.borrowed and known.same_content(wanted)
+    return (not is_ours or wanted.same_mode(status)) and wanted.difference(where, status) is None
 
 
 def pending_operations(root: str, ledger: Mapping[str, Entry], operations: Sequence[Operation]) -> list[Operation]:

@@ -35,8 +35,6 @@ class TreePlan:
         self._replaced_folders: list[str] = []
         self._ours = {normcase(self._locate(path)): path for path in state.files}
 
-        for operation in operations:
-            _check_path(operation.path)
         places = [operation for operation in operations if not isinstance(operation, Remove)]
         gone = {operation.path for operation in operations} - {operation.path for operation in places}
         self._removed = {normcase(where): where for where in map(self._locate, sorted(gone))}
@@ -53,7 +51,7 @@ class TreePlan:
     def _locate(self, path: str) -> str:
         folder, name = posixpath.split(path)
         if folder not in self._folders_now:
-            self._folders_now[folder] = os.path.realpath(inside(self._root, folder)) if folder else self._root
+            self._folders_now[folder] = files.real_path(inside(self._root, folder)) if folder else self._root
         return os.path.join(self._folders_now[folder], name)
 
     def _destination(self, folder: str) -> str:
@@ -65,7 +63,7 @@ class TreePlan:
             if normcase(base) in self._made or normcase(where) in self._removed or not files.status_of(where):
                 self._made.setdefault(normcase(where), where)
             elif os.path.isdir(where):
-                where = os.path.realpath(where)
+                where = files.real_path(where)
             else:
                 raise _collision(where, "is in the way of a folder that the stack needs")
             self._folders_after[folder] = where
@@ -109,13 +107,13 @@ class TreePlan:
         return self._state.files[path]
 
     def _displace(self, where: str, status: os.stat_result, known: Entry | None, wanted: Entry | None) -> Displaced:
-        spelled = os.path.realpath(where) if IS_WINDOWS and stat.S_ISREG(status.st_mode) else where
+        spelled = files.real_path(where) if IS_WINDOWS and stat.S_ISREG(status.st_mode) else where
         path, stamp = relative(self._root, spelled), stamp_of(status)
         if known is None or known.borrowed:
             return Displaced("foreign", path, stamp)
-        if known.difference(where, status) is None:
-            return Displaced("ours", path, stamp)
         is_repair = wanted is not None and wanted.same_content(known)
+        if known.difference(where, status, thorough=is_repair) is None:
+            return Displaced("ours", path, stamp)
         if not is_repair:
             self.overwritten_edits.append(where)
         return Displaced("edited", path, stamp)
@@ -157,7 +155,7 @@ class TreePlan:
             )
 
 
-def _check_path(path: str) -> None:
+def check_path(path: str) -> None:
     parts = path.split("/")
     leaves = {"", ".", ".."} & set(parts) or (IS_WINDOWS and set(path) & set("\\:"))
     if leaves or "\0" in path or parts[0].lower() in (HOME, RESCUED):

@@ -21,10 +21,6 @@ def explained(place: files.StrPath) -> Iterator[None]:
         raise files.disk_error(error, place) from error
 
 
-def root_of(prefix: files.StrPath) -> str:
-    return files.long_path(os.path.realpath(prefix))
-
-
 class State:
     def __init__(self, root: str) -> None:
         self.root = root
@@ -89,4 +85,4 @@ class State:
 def read_state(prefix: files.StrPath) -> State:
     """Takes no lock and changes nothing. A folder that is not ours has no transactions."""
     with explained(prefix):
-        return State(root_of(prefix))
+        return State(files.real_path(prefix))

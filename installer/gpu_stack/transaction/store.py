@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from gpu_stack.model.progress import Progress
 from gpu_stack.transaction import tenancy, tree, undo
 from gpu_stack.transaction.entries import Entry
 from gpu_stack.transaction.history import Logged
-from gpu_stack.transaction.state import State, explained, read_state, root_of
+from gpu_stack.transaction.state import State, explained, read_state
 from gpu_stack.transaction.writer import Transaction
 
 __all__ = ["Dropped", "Entry", "Logged", "State", "Store", "Transaction", "Undone", "open_store", "read_state"]
@@ -70,10 +70,7 @@ class Store:
     @contextmanager
     def begin(self, kind: str) -> Iterator[Transaction]:
         """Leaving the block without a commit, for whatever reason, undoes the transaction."""
-        with self._changing(), ExitStack() as stack:
-            with explained(self._root):
-                transaction = Transaction(self.state, kind)
-            stack.callback(transaction.close)
+        with self._changing(), closing(Transaction(self.state, kind)) as transaction:
             yield transaction
 
     def rollback(self, id: str | None = None, force: bool = False) -> Undone:
@@ -92,25 +89,30 @@ class Store:
                 "`install-gpu-stack history` lists them.",
             )
         undo.check_rollback(chosen[0], live)
-        with explained(self._root):
-            undo.check(chosen, force=force)
-        with self._changing(), explained(self._root):
-            undo.undo(chosen[0], self._progress)
-        return self._report(chosen)
+        return self._undo(chosen, force=force)
 
     def uninstall(self, force: bool = False) -> Undone:
         """Undoes every transaction. One record decides it, so a kill leaves all of them or none."""
         live = self.state.live[::-1]
-        if not live:
-            return self._recovery
+        return self._undo(live, force=force) if live else self._recovery
+
+    def _undo(self, newest_first: Sequence[Logged], *, force: bool) -> Undone:
+        oldest = newest_first[-1]
         with explained(self._root):
-            undo.check(live, force=force)
-        with self._changing(), explained(self._root):
-            undo.free_room(live[-1])
-            live[-1].log.append("uninstall")
-            for logged in live:
-                undo.undo(logged, self._progress)
-        return self._report(live)
+            undo.check(newest_first, force=force)
+        try:
+            with self._changing():
+                if len(newest_first) > 1:
+                    undo.free_room(oldest)
+                    oldest.log.append("uninstall")
+                for logged in newest_first:
+                    undo.undo(logged, self._progress)
+        except (KeyboardInterrupt, DiskError):
+            # An undo that has begun is carried through. If it was, a reported failure would invite a second rollback.
+            self._state = None
+            if any(logged.name == oldest.name and logged.status != "undone" for logged in self.state.transactions):
+                raise
+        return self._report(newest_first)
 
     def drop_backups(self) -> Dropped:
         """Deletes the files of ours that later transactions replaced. The user's own displaced files stay."""
@@ -134,7 +136,8 @@ class Store:
     def _changing(self) -> Iterator[None]:
         """However the block ends, the logs on the disk decide what is left to do, just as they would after a kill."""
         try:
-            yield
+            with explained(self._root):
+                yield
         finally:
             self._state = None
             self._settle()
@@ -181,7 +184,7 @@ def open_store(prefix: files.StrPath, progress: Progress | None = None, *, creat
 
     With create=False, for commands that only undo, a folder that holds nothing of ours is not touched at all.
     """
-    root = root_of(prefix)
+    root = files.real_path(prefix)
     store = Store(root, progress or Progress())
     with ExitStack() as stack:
         if create or tenancy.has_traces(root):

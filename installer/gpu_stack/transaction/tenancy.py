@@ -29,7 +29,8 @@ def occupy(root: str) -> Iterator[None]:
     home = os.path.join(root, HOME)
     _require_trust(root)
     try:
-        if missing := files.missing_folders(root):
+        missing = files.missing_folders(root)
+        if len(missing) > max(_markers(root, _outside_marker), default=0):
             _touch(_outside_marker(root, len(missing)), missing[0])
         with file_lock(os.path.join(home, "lock"), _WAIT_SECONDS):
             try:
@@ -73,9 +74,10 @@ def _move_markers(root: str, source: _Marker, target: _Marker) -> None:
             if name.startswith("made-"):
                 files.rename(os.path.join(home, name), _inside_marker(root, 1))
                 depths = [1]
+    # Two runs that start together may each have marked a folder. The outermost mark covers the others.
+    if depths and files.can_write(os.path.dirname(target(root, depths[-1]))):
+        _touch(target(root, depths[-1]), root)
     for depth in depths:
-        with suppress(PermissionError):  # Without the right to mark a folder, we could not remove from it either.
-            _touch(target(root, depth), root)
         files.remove(source(root, depth))
         files.sync_folder(os.path.dirname(source(root, depth)))
 
@@ -93,7 +95,7 @@ def _move_in(root: str) -> None:
 def _move_out(root: str) -> None:
     home = os.path.join(root, HOME)
     if os.path.lexists(home) and not files.remove_if_empty(home):
-        return
+        return  # It holds transactions, or the lock of the next run.
     files.sync_folder(root)
     depths = _markers(root, _outside_marker)
     for folder in _made_folders(root, max(depths, default=0)):

@@ -21,7 +21,7 @@ def apply(logged: Logged, staged: Mapping[str, str]) -> None:
     backups = list(logged.backups())
     for displaced, backup in backups:
         if displaced.origin == "edited":
-            files.make_folders(os.path.dirname(backup))
+            files.make_folders(os.path.dirname(backup), obey_umask=True)
         files.rename(inside(root, displaced.where), backup)
     if backups:
         barrier(folders)
@@ -92,7 +92,7 @@ def free_rescue_place(logged: Logged, path: str) -> str:
     reserved = {backup for displaced, backup in logged.backups() if displaced.origin == "edited"}
     names = itertools.chain([wished], (f"{wished}.{number}" for number in itertools.count(1)))
     place = next(name for name in names if name not in reserved and not os.path.lexists(name))
-    files.make_folders(os.path.dirname(place))
+    files.make_folders(os.path.dirname(place), obey_umask=True)
     return place
 
 

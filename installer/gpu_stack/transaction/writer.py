@@ -13,7 +13,7 @@ from gpu_stack.transaction import outside, tree
 from gpu_stack.transaction.history import Logged
 from gpu_stack.transaction.log import FORMAT
 from gpu_stack.transaction.operations import Operation, OutsideOperation, RefreshLoaderCache, TreeOperation
-from gpu_stack.transaction.planner import TreePlan
+from gpu_stack.transaction.planner import TreePlan, check_path
 from gpu_stack.transaction.state import State, explained
 from gpu_stack.transaction.syncing import StagedFiles, barrier
 from gpu_stack.transaction.undo import refuse_if_edited
@@ -52,12 +52,15 @@ class Transaction:
         check: Callable[[], None] | None = None,
     ) -> bool:
         """False when everything was in effect already. `check` runs on the new tree, and may raise to undo."""
+        in_tree = [operation for operation in operations if isinstance(operation, TreeOperation)]
+        for operation in in_tree:
+            check_path(operation.path)
         pending = self._state.pending(operations)
         if not pending:
             return False
         logged = self._logged
         with explained(logged.root):
-            plan = TreePlan(self._state, [op for op in operations if isinstance(op, TreeOperation)])
+            plan = TreePlan(self._state, in_tree)
             plan.check()
             if not force:
                 refuse_if_edited(plan.overwritten_edits)
