@@ -81,15 +81,15 @@ def _refuse_mixed_releases(first: PlaceFile, second: PlaceFile) -> None:
 
 def _restored_links(placed: Mapping[str, Placement]) -> dict[str, Placement]:
     """Repacking a folder turns libcudnn.so.8 into a copy of its library, or into a file that holds its name."""
-    libraries = [
-        file for file in placed.values() if isinstance(file, PlaceFile) and re.search(r"\.so[.0-9]*$", file.path)
-    ]
+    files = {path: file for path, file in placed.items() if isinstance(file, PlaceFile)}
     links: dict[str, Placement] = {}
-    for library in sorted(libraries, key=lambda file: len(file.path)):
-        for short in libraries:
-            flattened = short.sha256 == library.sha256 or short.size <= _LONGEST_FLATTENED_LINK < library.size
-            if flattened and library.path.startswith(f"{short.path}."):
-                links[short.path] = PlaceLink(short.path, short.owner, posixpath.basename(library.path))
+    for path in sorted(files, key=len):
+        library, name = files[path], path
+        while shorter := re.fullmatch(r"(.+\.so[.0-9]*)\.[0-9]+", name):
+            name = shorter[1]
+            short = files.get(name)
+            if short and (short.sha256 == library.sha256 or short.size <= _LONGEST_FLATTENED_LINK < library.size):
+                links[name] = PlaceLink(name, short.owner, posixpath.basename(path))
     return links
 
 
