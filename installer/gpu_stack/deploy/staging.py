@@ -42,7 +42,8 @@ def stage_artifact(
     """Several archives may be staged at once. Raises Cancelled soon after `cancelled` is set."""
     job = _Job(artifact, product, choice_for(artifact, product, profile, layout), layout, txn, cancelled)
     name = str(artifact.path or artifact.file)
-    with closing(read_members(source, name, scratch=scratch, wanted=job.wants, unpacker=unpacker)) as members:
+    members = read_members(source, name, scratch=scratch, wanted=job.wants, unpacker=unpacker, cancelled=cancelled)
+    with closing(members):
         for member in members:
             job.add(member)
     return job.finish()
