@@ -114,6 +114,8 @@ def _read_pe(view: View) -> Binary | None:
         name = pe.get_string_at_rva(pe.get_dword_at_rva(exports + _PE_EXPORT_NAME_FIELD), 260) if exports else None
     except (pefile.PEFormatError, AttributeError, IndexError, TypeError, struct.error):
         return None
+    if any(section.PointerToRawData + section.SizeOfRawData > len(view) for section in pe.sections):
+        return None
     imports = [*getattr(pe, "DIRECTORY_ENTRY_IMPORT", ()), *getattr(pe, "DIRECTORY_ENTRY_DELAY_IMPORT", ())]
     return Binary(
         system="windows",

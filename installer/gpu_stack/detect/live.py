@@ -46,6 +46,10 @@ def inspect_machine(platform: Platform, root: Path = Path("/"), patience: float 
 
 def _why_no_tools(machine: Machine, seen: Sighting, bus: list[hardware.BusDevice] | None, root: Path) -> list[Finding]:
     """Empty when a tool's own message says it best."""
+    if not seen.driver and (finding := _wrong_kernel_driver({device.kernel_driver for device in bus or ()})):
+        return [finding]
+    if seen.fault:
+        return []
     if not machine.platform.is_windows and hardware.is_container(root) and not hardware.has_gpu_device(root):
         return [
             Finding(
@@ -56,10 +60,7 @@ def _why_no_tools(machine: Machine, seen: Sighting, bus: list[hardware.BusDevice
                 f"While an image is being built there is never a GPU. {_DESCRIBE}",
             )
         ]
-    kernel_drivers = {device.kernel_driver for device in bus or ()}
-    if not seen.driver and (finding := _wrong_kernel_driver(kernel_drivers)):
-        return [finding]
-    return [] if seen.fault else [_nothing_answered(machine, bus_was_read=bus is not None)]
+    return [_nothing_answered(machine, bus_was_read=bus is not None)]
 
 
 def _wrong_kernel_driver(kernel_drivers: set[str | None]) -> Finding | None:

@@ -43,4 +43,7 @@ def _say(line: str) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except OSError as crash:  # On Windows, ctypes turns an access violation into this.
+        _say(f"NVML crashed: {crash}")
