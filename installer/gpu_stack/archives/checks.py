@@ -18,8 +18,8 @@ _LONGEST_PART = 255
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:")
 _UNPORTABLE = re.compile(
-    r"[\x00-\x1f\ud800-\udfff]|(?<!:):(?!:)|::\$|[. ](/|$)|(^|/)(con|prn|aux|nul|com\d|lpt\d|conin\$|conout\$) *(\.|/|$)"
-    + (r'|[<>:"|?*]' if IS_WINDOWS else ""),
+    r"[\x00-\x1f\ud800-\udfff]|(?<!:):(?!:)|::\$|[. ](/|$)"
+    r"|(^|/)(con|prn|aux|nul|com\d|lpt\d|conin\$|conout\$) *(\.|/|$)" + (r'|[<>:"|?*]' if IS_WINDOWS else ""),
     re.IGNORECASE,
 )
 

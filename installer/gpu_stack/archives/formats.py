@@ -32,7 +32,7 @@ _OTHER_THINGS = {
 
 
 def is_tar(head: bytes) -> bool:
-    return head[257:262] == b"ustar"
+    return head[257:].startswith((b"ustar\0", b"ustar  \0"))
 
 
 def compression_of(head: bytes) -> Compression | None:
@@ -45,7 +45,7 @@ def format_of(head: bytes) -> Format | None:
     """Wheels and conda packages look like any zip or tar from here."""
     if is_tar(head) or compression_of(head):
         return "tar"
-    if head.startswith(b"#!") and b"makeself" in head.lower():
+    if head.startswith(b"#!") and (b"makeself" in head.lower() or b"\0" in head):
         return "run"
     return next((name for magic, name in _FORMATS.items() if head.startswith(magic)), None)
 

@@ -1,9 +1,12 @@
 """What the readers of all formats yield, and what they are given."""
 
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
+
+from gpu_stack.errors import Cancelled
 
 Kind = Literal["file", "symlink", "hardlink", "special"]
 """A special member is a device, pipe or the like. None gets past the checks."""
@@ -42,6 +45,11 @@ class Options:
     scratch: Path
     wanted: Callable[[str], bool]
     unpacker: Callable[[], Path] | None
+    cancelled: threading.Event | None
+
+    def check_cancelled(self) -> None:
+        if self.cancelled and self.cancelled.is_set():
+            raise Cancelled
 
 
 class Damaged(Exception):

@@ -49,18 +49,18 @@ def seven_zip_contents(
 ) -> Generator[bytes, None, None]:
     """The contents of the named files, or of all, joined in the archive's order."""
     with _workspace(payload, options) as (folder, archive):
-        command = [program, "x", "-so", "-y", "-bd"]
+        command = [program, "x", "-t7z", "-so", "-y", "-bd"]
         if names is not None:
             (folder / "names").write_text("\n".join(names) + "\n", encoding="ascii")
             command.append("-i@names")
-        yield from _output([*command, "--", archive], folder)
+        yield from _output([*command, "--", archive], folder, options)
 
 
 def bsdtar_as_tar(program: str, payload: BinaryIO, names: list[str], options: Options) -> Generator[bytes, None, None]:
     """A tar that holds at least the named files."""
     with _workspace(payload, options, needs_copy=True) as (folder, archive):
         includes = [f"--include={pattern}" for pattern in _covering(names)]
-        yield from _output([program, "-cf", "-", "--format=pax", *includes, f"@{archive}"], folder)
+        yield from _output([program, "-cf", "-", "--format=pax", *includes, f"@{archive}"], folder, options)
 
 
 def _covering(names: list[str]) -> set[str]:
@@ -89,7 +89,7 @@ def _workspace(payload: BinaryIO, options: Options, *, needs_copy: bool = False)
         raise disk_error(error) from error
 
 
-def _output(command: list[str], folder: Path) -> Iterator[bytes]:
+def _output(command: list[str], folder: Path, options: Options) -> Iterator[bytes]:
     complaints = folder / "errors"
     with complaints.open("wb") as errors:
         try:
@@ -108,6 +108,7 @@ def _output(command: list[str], folder: Path) -> Iterator[bytes]:
     with process:
         try:
             while process.stdout and (data := process.stdout.read(CHUNK)):
+                options.check_cancelled()
                 yield data
             status = process.wait()
         finally:

@@ -2,12 +2,13 @@
 
 import posixpath
 import re
+import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 from gpu_stack.archives.checks import MOST_NESTING, Totals, Tree, clean_name
 from gpu_stack.archives.failures import explained, not_an_archive
@@ -35,19 +36,20 @@ def read_members(
     scratch: Path,
     wanted: Callable[[str], bool] = lambda name: True,
     unpacker: Callable[[], Path] | None = None,
+    cancelled: threading.Event | None = None,
 ) -> Generator[Member, None, None]:
     """Yields the wanted files and links of an archive or folder. Raises InputError, naming it as `name`.
 
     `wanted` may be asked about a name more than once, and before earlier members are yielded. `scratch` and
     `unpacker`, which gives bsdtar when none is installed, serve only for 7z archives that py7zr cannot decode.
     """
-    options = Options(name, source if isinstance(source, Path) else None, scratch, wanted, unpacker)
+    options = Options(name, source if isinstance(source, Path) else None, scratch, wanted, unpacker, cancelled)
     with explained(name):
         if isinstance(source, Path) and source.is_dir():
             yield from _checked("folder", folder_members(source), options, Totals())
             return
         with opened(source, name) as (file, form):
-            form, members = _file_members(file, form, options)
+            form, members = _file_members(cast(BinaryIO, _Cancellable(file, options)), form, options)
             try:
                 yield from _checked(form, members, options, Totals())
             finally:
@@ -65,6 +67,19 @@ def opened(source: Source, name: str) -> Iterator[tuple[BinaryIO, Format]]:
             raise not_an_archive(name, head)
         file.seek(0)
         yield file, form
+
+
+class _Cancellable:
+    """Getting past a large member that nobody wants can take many seconds, in which the caller has no say."""
+
+    def __init__(self, file: BinaryIO, options: Options) -> None:
+        self._file = file
+        self._options = options
+        self.seek, self.tell, self.seekable = file.seek, file.tell, file.seekable
+
+    def read(self, size: int = -1) -> bytes:
+        self._options.check_cancelled()
+        return self._file.read(size)
 
 
 def _file_members(file: BinaryIO, form: Format, options: Options) -> tuple[Format, Generator[Member, None, None]]:

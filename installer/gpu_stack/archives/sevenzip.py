@@ -145,7 +145,17 @@ def _by_program(
             yield from _sliced(Stream(output), wanted if exact else entries)
     else:
         with closing(programs.bsdtar_as_tar(programs.find_bsdtar(options), payload, names, options)) as output:
-            yield from tar_members(Stream(output))
+            yield from _picked(tar_members(Stream(output)), wanted)
+
+
+def _picked(members: Iterator[Member], wanted: list[ArchiveFile]) -> Iterator[Member]:
+    """bsdtar only warns of a wrong checksum or a file that it leaves out, so both are checked here."""
+    entries = {entry.filename: entry for entry in wanted}
+    for member in members:
+        if entry := entries.pop(member.name, None):
+            yield _member(entry, partial(_verified, member.chunks(), entry)) if member.kind == "file" else member
+    if entries:
+        raise Damaged(f"{next(iter(entries))!r} cannot be unpacked")
 
 
 def _sliced(stream: Stream, entries: list[ArchiveFile]) -> Iterator[Member]:
@@ -157,11 +167,14 @@ def _sliced(stream: Stream, entries: list[ArchiveFile]) -> Iterator[Member]:
 
 
 def _content(stream: Stream, position: int, entry: ArchiveFile) -> Iterator[bytes]:
-    if not entry.uncompressed:
-        return
-    stream.seek(position)
+    if entry.uncompressed:
+        stream.seek(position)
+        yield from _verified(stream.take(entry.uncompressed), entry)
+
+
+def _verified(chunks: Iterator[bytes], entry: ArchiveFile) -> Iterator[bytes]:
     crc = 0
-    for data in stream.take(entry.uncompressed):
+    for data in chunks:
         crc = crc32(data, crc)
         yield data
     if entry.crc32 not in (None, crc):

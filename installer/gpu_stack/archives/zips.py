@@ -16,7 +16,7 @@ from typing import BinaryIO
 from isal import igzip_lib, isal_zlib
 
 from gpu_stack.archives.checks import LONGEST_NAME, Totals, clean_name
-from gpu_stack.archives.compression import decode
+from gpu_stack.archives.decoding import decode
 from gpu_stack.archives.formats import Format
 from gpu_stack.archives.member import CUT_SHORT, Damaged, Encrypted, Member, whole
 from gpu_stack.archives.stream import CHUNK, Stream

@@ -46,10 +46,6 @@ class Arrival:
         if self._failure:
             raise self._failure
 
-    @property
-    def present(self) -> int:
-        return self._spans.total
-
     def missing(self, start: int = 0, end: int = ENDLESS) -> list[Span]:
         with self._changed:
             return self._spans.missing(start, end if self.size is None else min(end, self.size))

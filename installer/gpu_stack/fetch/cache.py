@@ -121,6 +121,7 @@ class Slot:
         present = self.arrived() if resume else Spans()
         self._folder.mkdir(exist_ok=True)
         with ExitStack() as stack:
+            stack.callback(self._discard_if_empty, present, size)
             journal = stack.enter_context(self._journal.open("ab" if present.total else "wb", buffering=0))
             if present.total:
                 journal.write(b"-\n")  # Spoils a torn line, which the next would otherwise complete.
@@ -129,6 +130,11 @@ class Slot:
             writer = Writer(arrival, file.fileno(), journal.fileno())
             stack.callback(writer.close)
             yield writer
+
+    def _discard_if_empty(self, present: Spans, size: int | None) -> None:
+        """A source that never answered leaves nothing behind."""
+        if not present.total and size != 0:
+            self.discard()
 
     def finish(self, size: int) -> None:
         if self.path.stat().st_size > size:

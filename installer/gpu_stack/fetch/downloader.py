@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _HASHED_AT_ONCE = 2**20
 _GLANCE = 0.05
+_GLANCES_IN_SILENCE = 40
 
 
 class Download:
@@ -114,9 +115,10 @@ class Download:
         for glances in itertools.count():
             self._arrival.check()
             try:
-                return held.enter_context(slot.lock())
+                held.enter_context(slot.lock())
+                return
             except DiskError:
-                if glances == 40:
+                if glances == _GLANCES_IN_SILENCE:
                     self._network.progress.step(f"Waiting for another run, which is fetching {self.artifact.file}")
                 time.sleep(_GLANCE)
 

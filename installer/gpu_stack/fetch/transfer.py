@@ -18,7 +18,7 @@ from gpu_stack.model.artifacts import Artifact
 from gpu_stack.model.progress import Progress
 
 PIECE = 16 * 2**20
-_TAIL = 2 * 2**20
+TAIL = 2 * 2**20
 """Fetched early, since zip and 7z keep their list of files at the end."""
 
 
@@ -162,7 +162,7 @@ class Transfer:
             raise wrong_file(self.url, f"it has {size:,} bytes, not {known:,}")
 
     def _pieces_from(self, position: int, size: int) -> list[Span]:
-        tail = max(position, size - _TAIL)
+        tail = max(position, size - TAIL)
         gaps = self._arrival.missing(tail) + self._arrival.missing(position, tail)
         return [(start, min(start + PIECE, end)) for first, end in gaps for start in range(first, end, PIECE)]
 

@@ -1,0 +1,72 @@
+import hashlib
+import os
+import random
+from dataclasses import replace
+
+import pytest
+
+from gpu_stack.fetch import transfer
+from gpu_stack.fetch.cache import Cache
+from gpu_stack.fetch.downloader import Downloader
+from gpu_stack.fetch.patience import Patience
+from gpu_stack.fetch.session import make_session
+from gpu_stack.model.artifacts import Artifact
+from gpu_stack.model.progress import Progress
+from tests.support.server import FileServer
+
+
+class Recorder(Progress):
+    def __init__(self):
+        self.steps, self.expected, self.arrived = [], [], []
+        self.step, self.expect, self.advance = self.steps.append, self.expected.append, self.arrived.append
+
+
+class Site:
+    """A server, a cache, and downloads from the one into the other."""
+
+    def __init__(self, server, folder):
+        self.server = server
+        self.cache = Cache(folder)
+        self.progress = Recorder()
+        self.patience = Patience(pauses=(0.001,) * 4)
+
+    def publish(self, name="a.whl", size=200_000, **changes):
+        content = self.server.files[name] = random.Random(name).randbytes(size)
+        artifact = Artifact("cudnn", "9", "wheels", name, size, hashlib.sha256(content).hexdigest())
+        return replace(artifact, **changes), content
+
+    def downloader(self, url=None, session=None, **options):
+        def locate(artifact):
+            return url or self.server.url(artifact.file)
+
+        session = session or make_session()
+        return Downloader(self.cache, session, locate, self.progress, patience=self.patience, **options)
+
+    def fetch(self, artifact, **options):
+        with self.downloader(**options) as downloader:
+            (self.download,) = downloader.start([artifact])
+            return self.download.wait().read_bytes()
+
+    @property
+    def ranges(self):
+        return [request.headers.get("Range") for request in self.server.requests]
+
+
+@pytest.fixture(autouse=True)
+def no_proxy_or_certificates(monkeypatch):
+    for name in list(os.environ):
+        if name.upper().endswith(("_PROXY", "_CA_BUNDLE", "SSL_CERT_FILE")):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def site(tmp_path):
+    with FileServer({}) as server:
+        yield Site(server, tmp_path / "cache")
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    """Lets a small file take the path of a large one."""
+    monkeypatch.setattr(transfer, "PIECE", 20_000)
+    monkeypatch.setattr(transfer, "TAIL", 5_000)
