@@ -124,6 +124,7 @@ def test_open_wishes_are_chosen_together():
 def test_options_narrow_the_build():
     assert "cupy-cuda11x" in plan(TURING, "cupy", cuda="11.8").framework_commands[0]
     assert "cu124" in plan(TURING, "torch", cuda="12.4").framework_commands[0]
+    assert "cuda-not-used" in warnings(plan(TURING, "torch", cuda="12.2"))
     assert "--cuda asks for CUDA 12" in refusal(TURING, "tensorflow==2.10", cuda="12")
     assert "no-cudnn" in warnings(plan(TURING, "tensorflow", cudnn="none"))
 

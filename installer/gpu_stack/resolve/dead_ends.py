@@ -7,11 +7,11 @@ from itertools import combinations
 from gpu_stack.errors import NoFitError
 from gpu_stack.model.findings import Finding
 from gpu_stack.model.machine import Machine
-from gpu_stack.model.versions import shorten, version_key
+from gpu_stack.model.versions import major, shorten, version_key
 from gpu_stack.resolve.archives import right_file
 from gpu_stack.resolve.demands import Demands, Limit
 from gpu_stack.resolve.driver import DRIVER_TOO_OLD
-from gpu_stack.resolve.fit import FORCE_HINT, known_gpus, refusal, stack_conflicts
+from gpu_stack.resolve.fit import FORCE_HINT, cuda_conflicts, cudnn_conflicts, known_gpus, refusal
 from gpu_stack.resolve.search import Search
 from gpu_stack.resolve.wording import TITLES, gpu_label, listed, sentences, span
 from gpu_stack.tables.cuda import releases_for
@@ -57,18 +57,28 @@ def machine_conflict(search: Search, demands: Demands) -> Finding:
     """The conflict of the stack that comes closest. A driver can be changed, so that conflict counts least."""
     if mixed := _mixed_gpus(search.machine):
         return mixed
-    options = [
-        (stack_conflicts(search.machine, cuda, cudnn), cuda)
-        for cuda in search.allowed_cudas(demands)
-        for cudnn in (search.allowed_cudnns(demands, cuda) if demands.cudnn else [None])
-    ]
+    cudnn_faults: dict[str, list[Finding] | None] = {}
+    options = []
+    for cuda in search.allowed_cudas(demands):
+        series = shorten(cuda)
+        if series not in cudnn_faults:
+            cudnn_faults[series] = _least_cudnn_conflicts(search, demands, cuda)
+        if (of_cudnn := cudnn_faults[series]) is not None:
+            conflicts = cuda_conflicts(search.machine, cuda) + of_cudnn
+            options.append((_lasting(conflicts), 0 if _lasting(conflicts) else major(cuda), conflicts))
+    return min(options, key=lambda option: option[:2])[2][0]
 
-    def severity(option: tuple[list[Finding], str]) -> tuple[int, tuple[int, ...]]:
-        conflicts, cuda = option
-        lasting = sum(conflict.code != DRIVER_TOO_OLD for conflict in conflicts)
-        return lasting, () if lasting else version_key(cuda)[:1]
 
-    return min(options, key=severity)[0][0]
+def _least_cudnn_conflicts(search: Search, demands: Demands, cuda: str) -> list[Finding] | None:
+    """None when the demanded cuDNN has no build for this CUDA."""
+    if not demands.cudnn:
+        return []
+    each = (cudnn_conflicts(search.machine, cudnn, cuda) for cudnn in search.allowed_cudnns(demands, cuda))
+    return min(each, key=_lasting, default=None)
+
+
+def _lasting(conflicts: Sequence[Finding]) -> int:
+    return sum(conflict.code != DRIVER_TOO_OLD for conflict in conflicts)
 
 
 def _unmet(product: str, limits: Sequence[Limit], known: Sequence[str], machine: Machine) -> Finding:

@@ -8,7 +8,7 @@ from gpu_stack.errors import NoFitError
 from gpu_stack.model.findings import Finding
 from gpu_stack.model.machine import Machine
 from gpu_stack.model.request import FrameworkWish, Need, Target
-from gpu_stack.model.versions import shorten, version_key
+from gpu_stack.model.versions import satisfies, shorten, version_key
 from gpu_stack.resolve.dead_ends import contradiction, machine_conflict, no_stack_error
 from gpu_stack.resolve.demands import Demands
 from gpu_stack.resolve.driver import DRIVER_TOO_OLD, driver_wanted, is_above_driver
@@ -16,7 +16,7 @@ from gpu_stack.resolve.fit import FORCE_HINT, refusal
 from gpu_stack.resolve.programs import Program, from_evidence, program_conflicts
 from gpu_stack.resolve.search import Search
 from gpu_stack.resolve.wishes import Match, is_cpu_wish, matches, pythons_in_words, supports_python
-from gpu_stack.tables.frameworks import framework_named, framework_names
+from gpu_stack.tables.frameworks import Build, framework_named, framework_names
 
 
 def best_build(machine: Machine, wish: FrameworkWish, catalog: Catalog | None = None) -> Program | None:
@@ -46,8 +46,13 @@ def with_programs(demands: Demands, programs: Sequence[Program]) -> Demands:
 
 def _merged(wishes: list[FrameworkWish]) -> list[FrameworkWish]:
     """A bare name adds nothing beside a closer wish for the same framework, as jax does beside jaxlib==0.4.28."""
-    closer = {wish.framework for wish in wishes if (wish.specifier or wish.extras) and not is_cpu_wish(wish)}
-    return [wish for wish in wishes if wish.specifier or wish.extras or wish.framework not in closer]
+    bare = [
+        wish
+        for wish in wishes
+        if wish.package in framework_named(wish.framework).names and not (wish.specifier or wish.extras)
+    ]
+    closer = {wish.framework for wish in wishes if wish not in bare and not is_cpu_wish(wish)}
+    return [wish for wish in wishes if wish not in bare or wish.framework not in closer]
 
 
 def _options(search: Search, demands: Demands, wish: FrameworkWish) -> list[Program]:
@@ -63,7 +68,7 @@ def _options(search: Search, demands: Demands, wish: FrameworkWish) -> list[Prog
         above = is_above_driver(search.machine, build.oldest_cuda)
         return (
             not supports_python(build, wish.python),
-            build.self_contained and asked is not None and build.built_with_cuda not in asked,
+            asked is not None and _brings_another_cuda(build, asked),
             # A wheel with its own CUDA ships finished kernels, so a newer one is worth a newer CUDA than the driver's.
             above and not build.self_contained,
             age[match.version],
@@ -72,6 +77,12 @@ def _options(search: Search, demands: Demands, wish: FrameworkWish) -> list[Prog
         )
 
     return [_program(search.machine, wish, match) for match in sorted(found, key=rank)]
+
+
+def _brings_another_cuda(build: Build, asked: set[str]) -> bool:
+    if build.flavour:
+        return build.self_contained and build.built_with_cuda not in asked
+    return build.self_contained and not any(satisfies(cuda, build.cuda) for cuda in asked)
 
 
 def _program(machine: Machine, wish: FrameworkWish, match: Match) -> Program:
@@ -188,9 +199,11 @@ def _none_runs_error(search: Search, demands: Demands, options: Sequence[Program
     closest = next(mendable, options[0])
     obstacle = _obstacle(search, demands, closest)
     if len(options) > 1:
-        obstacle = replace(obstacle, message=f"No build of {closest.need.framework} will do. {obstacle.message}")
+        obstacle = replace(obstacle, message=f"None of the builds that fit the request will do. {obstacle.message}")
     can_force = not contradiction(search, with_programs(demands, [closest]))
-    return refusal(obstacle, _nearest_build(search, demands, closest.need), FORCE_HINT if can_force else "")
+    nearest = _nearest_build(search, demands, closest.need)
+    last_resort = "" if nearest or obstacle.remedy else "Build it from source for this GPU, or use its CPU build."
+    return refusal(obstacle, nearest, last_resort, FORCE_HINT if can_force else "")
 
 
 def _nearest_build(search: Search, demands: Demands, need: Need) -> str:
@@ -202,4 +215,4 @@ def _nearest_build(search: Search, demands: Demands, need: Need) -> str:
     for wish in (replace(any_version, specifier=f"=={series}"), any_version):
         if nearest := _best(search, demands, wish):
             return f"The nearest that works here is {nearest.need.label}: `{nearest.command}`."
-    return "" if demands.cuda or demands.toolkit else "Its CPU build works on any machine."
+    return ""

@@ -8,7 +8,7 @@ from gpu_stack.errors import NoFitError
 from gpu_stack.model.findings import Finding
 from gpu_stack.model.machine import Machine
 from gpu_stack.model.request import Need, Request, Selection
-from gpu_stack.model.versions import major
+from gpu_stack.model.versions import major, shorten, starts_with
 from gpu_stack.resolve.archives import check_archives
 from gpu_stack.resolve.assembly import Assembly
 from gpu_stack.resolve.contents import choose_contents
@@ -31,10 +31,7 @@ def resolve(machine: Machine, request: Request, catalog: Catalog) -> Selection:
     if _wants_stack(request, programs):
         selection = _stack_selection(search, demands, request, programs)
     else:
-        bundled = next((each.need.built_with_cuda for each in programs if each.need.self_contained), None)
-        unchecked = absence_warnings(machine, bundled, None) if bundled else ()
-        reason = "There is nothing to install. For nvcc and a toolkit all the same, add --profile dev."
-        selection = Selection(None, None, "runtime", reasons=(reason,), findings=unchecked)
+        selection = _empty_selection(machine, request, programs)
     findings += tuple(finding for program in programs for finding in _program_findings(machine, program, selection))
     return replace(
         selection,
@@ -61,6 +58,17 @@ def _wants_stack(request: Request, programs: Sequence[Program]) -> bool:
     # Beside a wheel with its own CUDA, --cuda only picks the flavour.
     names_versions = request.cudnn not in (None, NO_CUDNN) or (request.cuda and not programs)
     return bool(names_versions or request.profile or request.archives or named_components(request))
+
+
+def _empty_selection(machine: Machine, request: Request, programs: Sequence[Program]) -> Selection:
+    findings: list[Finding] = []
+    for need in (program.need for program in programs if program.need.self_contained):
+        findings += absence_warnings(machine, need.built_with_cuda, None)
+        if request.cuda and need.built_with_cuda and not starts_with(need.built_with_cuda, shorten(request.cuda)):
+            message = f"--cuda {request.cuda} has no effect, as {need.label} uses the CUDA that it brings."
+            findings.append(Finding("cuda-not-used", "warning", message, "Add --profile dev to install it anyway."))
+    reason = "There is nothing to install. For nvcc and a toolkit all the same, add --profile dev."
+    return Selection(None, None, "runtime", reasons=(reason,), findings=tuple(findings))
 
 
 def _stack_selection(search: Search, demands: Demands, request: Request, programs: Sequence[Program]) -> Selection:

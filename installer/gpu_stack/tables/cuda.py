@@ -70,6 +70,7 @@ def support(cuda: str, capability: str) -> Support:
     return support_by(release_of(cuda).targets, capability)
 
 
+@cache
 def releases_for(capability: str, level: Support = Support.SAME_MAJOR) -> tuple[str, ...]:
     """The releases that serve a GPU at least this well, oldest first."""
     return tuple(row.cuda for row in releases() if support(row.cuda, capability) >= level)

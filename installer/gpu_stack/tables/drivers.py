@@ -1,5 +1,7 @@
 """Which NVIDIA driver runs which CUDA."""
 
+from functools import cache
+
 from gpu_stack.model.platform import Platform
 from gpu_stack.model.versions import major, shorten, version_key
 from gpu_stack.tables import load_manifest
@@ -20,6 +22,7 @@ def driver_reaches(driver: str, floor: str) -> bool:
     return version_key(driver) >= version_key(floor)[: len(version_key(driver))]
 
 
+@cache
 def max_cuda_for(driver: str, platform: Platform) -> str | None:
     """The highest CUDA of a driver that does not report it. A branch newer than the table counts as its last."""
     if is_jetson_driver(driver, platform):
@@ -37,6 +40,7 @@ def last_branch_for(capability: str) -> int | None:
     return next((row["branch"] for row in rows if version_key(capability) < version_key(row["below_capability"])), None)
 
 
+@cache
 def minimum_driver(cuda: str, platform: Platform) -> str | None:
     """The lowest driver that runs this release at all, if only by minor-version compatibility."""
     wanted = (*version_key(cuda), 0, 0)
@@ -46,6 +50,7 @@ def minimum_driver(cuda: str, platform: Platform) -> str | None:
     return None
 
 
+@cache
 def paired_driver(cuda: str, platform: Platform) -> str | None:
     """The first driver with full support for this release, when it is known."""
     for row in load_manifest("drivers")["branches"]:
