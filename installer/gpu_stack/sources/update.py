@@ -47,7 +47,7 @@ def update_catalog(
     """A source that fails keeps its old table and does not stop the others. Raises only when all of them fail."""
     updater = _Updater(updates_dir, mirrors, session, platform, progress)
     try:
-        make_folders(updates_dir)
+        make_folders(updates_dir / platform.name)
         with file_lock(updates_dir / "lock", _LOCK_TIMEOUT):
             results = tuple(updater.update(source) for source in _ORDER if source in sources)
     except OSError as error:
@@ -98,7 +98,6 @@ class _Updater:
     def _save(self, source: str, entries: Sequence[Entry]) -> None:
         shipped = set(load_catalog(self.platform).entries(source))
         path = table_path(self.folder, self.platform, source)
-        make_folders(path.parent)
         write_durably(path, format_entries(entry for entry in entries if entry not in shipped).encode())
 
 
