@@ -24,6 +24,8 @@ from gpu_stack.archives.tars import tar_members
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _DEFLATE64 = 9
+_INPUT = CHUNK // 2
+"""Mostly inflates to less than a chunk, which saves isal from copying the rest of it aside."""
 _RECORD = re.compile(r"[^/]+\.dist-info/RECORD")
 _CONDA_PART = re.compile(r"(info|pkg)-[^/]+\.tar\.zst")
 
@@ -111,7 +113,7 @@ class Zip:
         _, name_size, extra_size = _LOCAL_HEADER.unpack(header)
         self._file.seek(name_size + extra_size, 1)
         left = info.compress_size
-        while left and (data := self._file.read(min(left, CHUNK))):
+        while left and (data := self._file.read(min(left, _INPUT))):
             left -= len(data)
             yield data
 

@@ -24,7 +24,7 @@ from gpu_stack.model.progress import Progress
 if TYPE_CHECKING:
     import requests
 
-_HASHED_AT_ONCE = 2**20
+_HASHED_AT_ONCE = 256 * 1024
 _GLANCE = 0.05
 _GLANCES_IN_SILENCE = 40
 

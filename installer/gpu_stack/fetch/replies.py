@@ -10,7 +10,7 @@ import requests
 
 from gpu_stack.fetch.failures import login_page, status_failure
 
-_SMALLEST_READ, _LARGEST_READ = 16 * 1024, 2**20
+_SMALLEST_READ, _LARGEST_READ = 16 * 1024, 512 * 1024
 _CONTENT_RANGE = re.compile(r"bytes[ =](?:(\d+)-\d+|\*)/(\d+|\*)")
 
 
