@@ -147,11 +147,12 @@ class Trial:
             except expected:
                 failed = True
             if not fault.struck:
-                return point
+                break
             assert lasting or not self._half_done(), f"{strike.__name__} at {point} was not undone at once"
             self.recover()
             outcome = self._outcome()
             assert outcome == "after" or (failed and outcome == "before"), f"{strike.__name__} at {point}: {outcome}"
+        return point
 
 
 def _difference(seen, wanted):

@@ -25,8 +25,8 @@ def on_small_filesystem(function, root):
     if subprocess.run([*unshare, "true"]).returncode:
         unavailable("mount namespaces are not allowed")
     (root / "small").mkdir()
-    name = function.__name__
-    code = f"import pathlib, sys; from tests.faults.test_real_limits import {name}; print({name}(pathlib.Path(sys.argv[1])))"
+    call = f"print({function.__name__}(Path(sys.argv[1])))"
+    code = f"from tests.faults.test_real_limits import *; {call}"
     script = 'mount -t tmpfs -o size=1m,mode=755 none "$1" && exec "$2" -c "$3" "$1"'
     command = [*unshare, "sh", "-c", script, "sh", root / "small", sys.executable, code]
     return subprocess.run(command, cwd=Path(__file__).parents[2], check=True, stdout=subprocess.PIPE).stdout

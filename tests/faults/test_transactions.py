@@ -1,3 +1,4 @@
+import itertools
 import os
 
 import pytest
@@ -56,7 +57,6 @@ def test_power_cut_during_the_recovery_from_a_kill(scenario, root, tally):
         (scenarios.install_into_existing, "outside_files.place"),
         (scenarios.roll_back_upgrade, "tree.undo"),
         (scenarios.force_uninstall, "tree.rescue"),
-        (scenarios.uninstall_two, "store._undo"),
         (scenarios.uninstall_beneath_another_stack, "outside.revert"),
     ],
 )
@@ -71,13 +71,14 @@ def test_leaving_out_a_required_sync_is_caught(scenario, function, root, tally):
     ("scenario", "callers"),
     [
         (scenarios.upgrade, ("writer.__init__", "syncing.barrier")),
+        (scenarios.uninstall_two, ("store._undo", "log.append")),
         (scenarios.roll_back_upgrade, ("undo.undo", "log.append")),
         (scenarios.roll_back_upgrade, ("store.recover", "files.sync_file")),
     ],
 )
 def test_leaving_out_a_sync_of_the_log_is_caught(scenario, callers, root, tally):
     def skipped(sync):
-        return set(callers) <= {caller.partition(":")[0] for caller in sync.callers}
+        return callers in itertools.pairwise(caller.partition(":")[0] for caller in reversed(sync.callers))
 
     assert trial_of(scenario, root).harm_in_recovery_without(skipped)
     tally("a required sync left out, and caught", 1)

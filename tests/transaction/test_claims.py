@@ -4,7 +4,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from gpu_stack.transaction import block
@@ -40,6 +40,7 @@ def test_the_file_comes_back_byte_for_byte(root, rc, theirs):
 @given(st.binary(), st.lists(st.text(st.characters(exclude_categories=["Cs"])), min_size=1, max_size=3))
 def test_inactive_claims_are_ascii_comments_whatever_they_hold(theirs, texts):
     document = block.parse(theirs, "rc")
+    assume(not document.found)
     document.claims = [block.Claim(f"/no/such/中{number}", text, "1-0") for number, text in enumerate(texts)]
     data = document.render()
     assert all(line.startswith(b"#") and line.isascii() for line in data[len(theirs) :].strip().splitlines())

@@ -16,7 +16,6 @@ from gpu_stack.transaction.operations import (
     RegistryPathClaim,
     RegistryVariableClaim,
 )
-from gpu_stack.transaction.tree import free_rescue_place
 
 
 def _describe(operation: OutsideOperation) -> Record:
@@ -121,18 +120,13 @@ def changed_by_user(newest_first: Sequence[Logged]) -> list[str]:
 
 def revert(logged: Logged) -> None:
     changes = changes_of(logged)
-    agreed = logged.log.records.get("undo", {}).get("rescue", [])
     for change in reversed(changes):
         if change["kind"] == "registry":
             registry_claims.withdraw(change["scope"], change["name"], logged.author)
         elif change["kind"] == "block":
             claims.withdraw(change["path"], logged.author)
         else:
-            must_go = change["path"] in agreed or outside_files.has_backup(change, logged.name)
-            in_the_way = must_go and outside_files.changed_by_user(change, logged.name)
-            outside_files.take_back(
-                change, logged.name, free_rescue_place(logged, change["path"]) if in_the_way else None
-            )
+            outside_files.take_back(change, logged)
     claims.remove_empty_folders(sorted({folder for change in changes for folder in change["folders"]}, key=len))
     _announce(changes)
 

@@ -10,7 +10,9 @@ from pathlib import Path
 
 from gpu_stack.host import files
 from gpu_stack.host.locks import edit_lock
+from gpu_stack.transaction.history import Logged
 from gpu_stack.transaction.log import Record
+from gpu_stack.transaction.tree import free_rescue_place
 
 _BACKUP_SUFFIX = ".gpu-stack-old"
 
@@ -44,17 +46,17 @@ def changed_by_user(change: Record, transaction: str) -> bool:
     return os.path.lexists(change["path"]) and _find(change, transaction) is None and not _is_original(change)
 
 
-def take_back(change: Record, transaction: str, rescue_place: str | None) -> None:
-    """Whatever is neither ours nor in the way of a backup is left alone, unless there is a place to rescue it to."""
-    where, backup = change["path"], _backup(change["path"], transaction)
+def take_back(change: Record, logged: Logged) -> None:
+    """A file that is not ours is rescued if it is in the way of a backup, or if the undo's record names it."""
+    where, backup = change["path"], _backup(change["path"], logged.name)
     folder = os.path.dirname(where)
     if not os.path.isdir(folder):
         return
     with edit_lock(folder):
         files.remove(files.scratch_name(where))
-        if rescue_place and changed_by_user(change, transaction):
-            _move_to_another_filesystem(where, rescue_place)
-        ours = _find(change, transaction)
+        if (where in logged.to_rescue or os.path.lexists(backup)) and changed_by_user(change, logged.name):
+            _rescue(logged, where)
+        ours = _find(change, logged.name)
         if os.path.lexists(backup):
             if ours or not os.path.lexists(where):
                 files.rename(backup, ours or where)
@@ -62,10 +64,6 @@ def take_back(change: Record, transaction: str, rescue_place: str | None) -> Non
             files.remove(ours)
         _remove_bytecode(where)
         files.sync_folder(folder)
-
-
-def has_backup(change: Record, transaction: str) -> bool:
-    return os.path.lexists(_backup(change["path"], transaction))
 
 
 def _is_original(change: Record) -> bool:
@@ -95,17 +93,20 @@ def _encode(change: Record) -> bytes:
     return str(change["content"]).encode("utf-8", "surrogateescape")
 
 
-def _move_to_another_filesystem(where: str, place: str) -> None:
+def _rescue(logged: Logged, where: str) -> None:
+    """The prefix may be on another filesystem, so this copies, in a way that can be repeated after a kill."""
     import shutil
 
-    if os.path.isdir(where) and not os.path.islink(where):
+    status = os.lstat(where)
+    if stat.S_ISREG(status.st_mode):
+        data = Path(where).read_bytes()
+        place = free_rescue_place(logged, where, holding=data)
+        files.write_durably(place, data, stat.S_IMODE(status.st_mode))
+        files.remove(where)
+    else:
+        place = free_rescue_place(logged, where)
         shutil.move(where, place)
-        return
-    shutil.copy2(where, place, follow_symlinks=False)
-    if not os.path.islink(place):
-        files.sync_file(place)
-    files.sync_folder(os.path.dirname(place))
-    files.remove(where)
+        files.sync_folder(os.path.dirname(place))
 
 
 def bytecode_folder(where: str) -> str | None:

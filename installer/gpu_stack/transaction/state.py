@@ -1,15 +1,17 @@
 """A read-only view of a prefix: its transactions, and the files that are ours now."""
 
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gpu_stack.host import files
 from gpu_stack.transaction.entries import Entry, inside
 from gpu_stack.transaction.history import Logged, transaction_folders
-from gpu_stack.transaction.operations import Operation
+
+if TYPE_CHECKING:
+    from gpu_stack.transaction.operations import Operation
 
 
 @contextmanager
@@ -67,7 +69,7 @@ class State:
                 found.append((path, why))
         return found
 
-    def pending(self, operations: Iterable[Operation]) -> list[Operation]:
+    def pending(self, operations: Iterable["Operation"]) -> list["Operation"]:
         """Those that are not in effect already."""
         from gpu_stack.transaction.pending import pending_operations
 

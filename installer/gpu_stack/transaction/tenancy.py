@@ -29,9 +29,9 @@ def occupy(root: str) -> Iterator[None]:
     home = os.path.join(root, HOME)
     _require_trust(root)
     try:
-        missing = files.missing_folders(root)
-        if len(missing) > max(_markers(root, _outside_marker), default=0):
-            _touch(_outside_marker(root, len(missing)), missing[0])
+        # A marker that is there already is touched again, since a killed run may not have synced it.
+        if depth := max([len(files.missing_folders(root)), *_markers(root, _outside_marker)]):
+            _touch(_outside_marker(root, depth), root)
         with file_lock(os.path.join(home, "lock"), _WAIT_SECONDS):
             try:
                 _require_trust(root)

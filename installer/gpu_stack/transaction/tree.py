@@ -8,6 +8,7 @@ import os
 import stat
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from gpu_stack.host import files
 from gpu_stack.transaction.entries import inside
@@ -86,12 +87,19 @@ def rescue(logged: Logged, where: str, path: str) -> None:
     barrier([os.path.dirname(where), os.path.dirname(place)])
 
 
-def free_rescue_place(logged: Logged, path: str) -> str:
+def free_rescue_place(logged: Logged, path: str, holding: bytes | None = None) -> str:
+    """A file that is already `holding` these bytes counts as free."""
+
+    def is_free(name: str) -> bool:
+        return not os.path.lexists(name) or (
+            holding is not None and os.path.isfile(name) and Path(name).read_bytes() == holding
+        )
+
     wished = logged.rescue_place(path)
     # Such a name would be taken for the backup of a file that was edited before the transaction.
     reserved = {backup for displaced, backup in logged.backups() if displaced.origin == "edited"}
     names = itertools.chain([wished], (f"{wished}.{number}" for number in itertools.count(1)))
-    place = next(name for name in names if name not in reserved and not os.path.lexists(name))
+    place = next(name for name in names if name not in reserved and is_free(name))
     files.make_folders(os.path.dirname(place), obey_umask=True)
     return place
 
