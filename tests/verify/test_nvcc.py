@@ -40,6 +40,7 @@ def test_nvcc_of_another_release_is_an_error(stack):
         ("gcc: No such file or directory", "skipped", []),
         ("nvcc fatal   : Cannot find compiler 'cl.exe' in PATH", "skipped", []),
         (TOO_NEW, "skipped", [("host-compiler-refused", "warning")]),
+        ("nvcc fatal   : Could not open output file 'tmpxft'", "skipped", [("temporary-folder-unusable", "warning")]),
         ("sh: 1: cicc: not found", "failed", [("nvcc-failed", "error")]),
     ],
 )

@@ -58,6 +58,10 @@ def _check_building(nvcc: Path, tree: Tree, severity: Severity) -> Result:
     ending = _build(nvcc, tree)
     if not ending.failure:
         return passed(_COMPILES, "and links a program with a kernel")
+    if "Could not open output file" in ending.output:
+        remedy = "Set TEMP and TMP (on Linux, TMPDIR) to a folder that you can write, with a plain ASCII path."
+        warning = Finding("temporary-folder-unusable", "warning", "nvcc cannot write its temporary files.", remedy)
+        return skipped(_COMPILES, "it cannot use the temporary folder", warning)
     if not (_NO_COMPILER.search(ending.output) or _REFUSED_COMPILER.search(ending.output)):
         message = f"{nvcc} cannot build a program: {ending.last_words}."
         return failed(_COMPILES, "nvcc-failed", message, REPAIR, severity=severity)

@@ -1,0 +1,59 @@
+"""Turns what was seen in a log into one finding for each cause."""
+
+from collections.abc import Iterable
+from typing import BinaryIO
+
+from gpu_stack.catalog.catalog import Catalog
+from gpu_stack.detect.faults import explain
+from gpu_stack.detect.sighting import Fault
+from gpu_stack.doctor.logs.facts import Facts
+from gpu_stack.doctor.logs.rules import Rule
+from gpu_stack.doctor.logs.sightings import find_sightings
+from gpu_stack.doctor.logs.supply import needs_of, split_by_stack, supply_facts
+from gpu_stack.doctor.logs.wording import holds, say
+from gpu_stack.model.findings import Finding
+from gpu_stack.model.machine import Machine
+
+_SEVERITIES = ("error", "warning", "info")
+_NOT_RECOGNISED = Finding(
+    "log-not-recognised",
+    "info",
+    "Nothing in this log was recognised as a fault of CUDA, cuDNN or the NVIDIA driver.",
+    "Check that it holds the whole error, from its first line. `install-gpu-stack doctor` examines the machine itself.",
+)
+
+
+def diagnose_log(stream: BinaryIO, machine: Machine, catalog: Catalog) -> tuple[Finding, ...]:
+    """The gravest finding comes first. There is always at least one."""
+    sightings = find_sightings(stream)
+    context = [seen for rule, group in sightings.items() if not rule.readings for seen in group]
+    found = [
+        (rule, _judge(rule, Facts(group, context, machine, catalog)))
+        for rule, seen in sightings.items()
+        if rule.readings
+        for group in (split_by_stack(seen) if "libraries" in rule.readings[-1].needs else [seen])
+    ]
+    causes = sorted(_without_consequences(found), key=lambda finding: _SEVERITIES.index(finding.severity))
+    return tuple(causes) or (_NOT_RECOGNISED,)
+
+
+def _judge(rule: Rule, facts: Facts) -> Finding:
+    reading = next(reading for reading in rule.readings if holds(reading.when, facts.get))
+    if reading.driver_fault:
+        return explain(Fault(reading.code, facts.sightings[0].text, is_mild=False), facts.machine)
+    needs = needs_of(reading, facts)
+    supply = supply_facts(reading, needs, facts)
+
+    def lookup(name: str) -> str | None:
+        return supply.get(name) or facts.get(name)
+
+    return Finding(reading.code, reading.severity, say(reading.message, lookup), say(reading.remedy, lookup), needs)
+
+
+def _without_consequences(found: list[tuple[Rule, Finding]]) -> Iterable[Finding]:
+    explained = {code for rule, _ in found for code in rule.explains}
+    left = [(rule, finding) for rule, finding in found if rule.code not in explained]
+    errors = [rule for rule, finding in left if finding.severity == "error"]
+    # Rules go from the particular to the general, so the first vague one says the most.
+    speaker = None if any(not rule.vague for rule in errors) else next(iter(errors), None)
+    return (finding for rule, finding in left if not (rule.vague and errors) or rule is speaker)

@@ -1,0 +1,127 @@
+"""The error texts that rules look for.
+
+A phrase is the text as programs print it. `...` stands for a short stretch of anything, and `{name}` for a value, whose
+kind is the last word of the name. Case, spaces and quotation marks do not count.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from gpu_stack.doctor.logs.reading import plain
+from gpu_stack.model.versions import version_key
+from gpu_stack.tables.libraries import parse_library_name
+
+BLANK = re.compile(r"(\.\.\.|\{[a-z_]+\})")
+_GAP = ".{0,200}?"
+_DOTTED = r"[0-9]{1,6}(?:\.[0-9]{1,6}){0,3}"
+_WORD_SIZE = 8
+
+
+def _cuda(text: str) -> str:
+    """12080 is 12.8."""
+    return text if "." in text or len(text) < 4 else f"{int(text) // 1000}.{int(text) % 1000 // 10}"
+
+
+def _cudnn(text: str) -> str:
+    """8907 is 8.9.7, 91002 is 9.10.2, and (8, 5, 0) is 8.5.0."""
+    parts = version_key(text)
+    if len(parts) == 1 and parts[0] >= 1000:
+        major, rest = divmod(parts[0], 10000 if parts[0] >= 10000 else 1000)
+        parts = (major, rest // 100, rest % 100)
+    return ".".join(map(str, parts[:3]))
+
+
+def _capability(text: str) -> str:
+    """120 is 12.0."""
+    return text if "." in text else f"{text[:-1]}.{text[-1]}"
+
+
+def _library(text: str) -> str | None:
+    """None for a library that is not CUDA's. The end of the line before may have stuck to the name."""
+    names = (text[start:] for start in range(len(text)) if text[start - 1] not in "_-")
+    return next((name for name in names if parse_library_name(name)), None)
+
+
+class _Kind(NamedTuple):
+    pattern: str
+    read: Callable[[str], str | None] = str
+
+
+_KINDS = {
+    "library": _Kind(
+        r"(?<![_-])(?:lib)?(?:cu|nv|npp|nccl|zlib)[\w.-]{0,60}?\.(?:so(?:\.[0-9]{1,4}){0,4}|dll)", _library
+    ),
+    "cuda": _Kind(_DOTTED, _cuda),
+    "cudnn": _Kind(rf"\([0-9]{{1,2}}, ?[0-9]{{1,2}}, ?[0-9]{{1,3}}\)|{_DOTTED}", _cudnn),
+    "capability": _Kind(r"[0-9]{1,2}\.[0-9]|[0-9]{2,3}", _capability),
+    "version": _Kind(_DOTTED),
+    "number": _Kind("[0-9]{1,9}"),
+    "name": _Kind(r"\w{1,40}?"),
+}
+
+
+def squeeze(text: str) -> bytes:
+    return text.encode(errors="replace").lower().translate(None, b" \n>")
+
+
+class Phrase:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self._pieces = BLANK.split(plain(text))
+        self.has_values = any(piece.startswith("{") for piece in self._pieces[1::2])
+        self.cues = sorted(filter(None, map(squeeze, self._pieces[::2])), key=len, reverse=True)
+        """Its fixed stretches, the longest first."""
+
+    def find(self, text: str) -> Iterator[tuple[re.Match[str], dict[str, str]]]:
+        """Each match with its values. Of matches that read the same, only the first."""
+        seen = set()
+        for match in self._pattern.finditer(text):
+            if match.groups() not in seen:
+                seen.add(match.groups())
+                values = {name: _kind_of(name).read(value) for name, value in match.groupdict().items()}
+                if all(values.values()):
+                    yield match, {name: str(value) for name, value in values.items()}
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        parts: list[str] = []
+        for place, piece in enumerate(self._pieces):
+            if place % 2 == 0:
+                parts += map(re.escape, piece.split())
+            else:
+                parts.append(_GAP if piece == "..." else f"(?P<{piece[1:-1]}>{_kind_of(piece[1:-1]).pattern})")
+        return re.compile(" ?".join(parts), re.IGNORECASE)
+
+
+def _kind_of(name: str) -> _Kind:
+    return _KINDS[name.rpartition("_")[2]]
+
+
+class PhraseIndex:
+    """Finds which of hundreds of phrases may be in a text, in one pass over it.
+
+    The text is read as 8-byte words. A cue of 15 bytes or more covers a whole word wherever it starts, so it is enough
+    to look each word up among the first eight 8-byte slices of the cues.
+    """
+
+    def __init__(self, phrases: Iterable[Phrase]) -> None:
+        self._by_word: dict[int, list[Phrase]] = {}
+        self._short = []
+        for phrase in phrases:
+            if len(phrase.cues[0]) < 2 * _WORD_SIZE - 1:
+                self._short.append(phrase)
+                continue
+            for start in range(_WORD_SIZE):
+                self._by_word.setdefault(_words(phrase.cues[0][start:])[0], []).append(phrase)
+        self._words = frozenset(self._by_word)
+
+    def candidates(self, passage: str) -> set[Phrase]:
+        text = squeeze(passage)
+        possible = {phrase for word in self._words.intersection(_words(text)) for phrase in self._by_word[word]}
+        return {phrase for phrase in (*possible, *self._short) if all(cue in text for cue in phrase.cues)}
+
+
+def _words(data: bytes) -> "memoryview[int]":
+    return memoryview(data)[: len(data) - len(data) % _WORD_SIZE].cast("Q")

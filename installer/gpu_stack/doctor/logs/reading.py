@@ -1,0 +1,100 @@
+"""Turns a log, however it was saved and however long it is, into short passages of plain text."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from gpu_stack.text import guess_encoding
+
+_BLOCK = 128 * 2**10
+_OVERLAP = 4 * 2**10
+_MOST_SHAPES = 200_000
+_QUOTES_IN_A_LINE = 4
+_COUNTERS = b"0123456789abcdef"
+
+_ESCAPES = re.compile(r"(?:\x1b|\\u001b|\\x1b|\\033|\^\[|←|␛)\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
+_QUOTES = "'\"`\u2018\u2019\u201c\u201d\ufeff\u200b"
+_LOOK_ALIKES = {"\u00a0": " ", "\u3000": " ", "\t": " ", "\uff1a": ":", "\uff0c": ",", "\u2502": " ", "\u2503": " "}
+_NEW_RECORD = re.compile(r"\[?[0-9]{4}-[0-9]{2}-[0-9]{2}|\[?[0-9]{2}:[0-9]{2}:[0-9]{2}|[IWEF][0-9]{4} [0-9]{2}:")
+
+
+def read_passages(stream: BinaryIO) -> Iterator[str]:
+    """Each passage starts with the end of the one before, so that no message is cut in two.
+
+    A long log mostly repeats itself, so a block is passed over when its lines differ from earlier ones only in numbers.
+    """
+    shapes_seen: set[int] = set()
+    tail = b""
+    for block in _whole_lines(stream):
+        shapes = set(map(hash, block.translate(None, _COUNTERS).split(b"\n")))
+        if not shapes <= shapes_seen:
+            if len(shapes_seen) > _MOST_SHAPES:
+                shapes_seen.clear()
+            shapes_seen |= shapes
+            yield plain(_decode_lines(tail + block))
+        tail = block[-_OVERLAP:]
+
+
+def plain(text: str) -> str:
+    """Drops colour codes, quotation marks and frames, which differ from one copy of a message to the next."""
+    if "[" in text or "\x1b" in text:
+        text = _ESCAPES.sub("", text)
+    for quote in _QUOTES:
+        text = text.replace(quote, "")
+    for fancy, simple in _LOOK_ALIKES.items():
+        text = text.replace(fancy, simple)
+    return text
+
+
+def unwrap(passage: str) -> str:
+    """Joins lines, since a terminal wraps anywhere, even inside a word. Only a time stamp surely starts a new line."""
+    lines = passage.split("\n")
+    width = max(map(len, lines))
+    pieces = []
+    before = ""
+    for line in lines:
+        text = line.lstrip(" >").rstrip()
+        if _NEW_RECORD.match(text):
+            pieces.append("\n")
+        elif before[-1:].isdigit() and text[:1].isdigit() and len(before) < width - _QUOTES_IN_A_LINE:
+            # These are two numbers, as the line had room for more.
+            pieces.append(" ")
+        pieces.append(text)
+        before = line
+    return re.sub("  +", " ", "".join(pieces))
+
+
+def _whole_lines(stream: BinaryIO) -> Iterator[bytes]:
+    pending = b""
+    for block in _narrow_blocks(stream):
+        # Zeros are left where PowerShell appended UTF-16 to a file in another encoding.
+        pending += block.replace(b"\0", b"").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        if len(pending) >= _BLOCK:
+            end = pending.rfind(b"\n") + 1 or len(pending)
+            yield pending[:end]
+            pending = pending[end:]
+    yield pending
+
+
+def _narrow_blocks(stream: BinaryIO) -> Iterator[bytes]:
+    """Recodes UTF-16 and UTF-32, so that a line feed is one byte."""
+    block = stream.read(_BLOCK)
+    encoding = guess_encoding(block[:_OVERLAP])
+    wide = codecs.getincrementaldecoder(encoding)("replace") if encoding.startswith(("utf-16", "utf-32")) else None
+    while block:
+        yield wide.decode(block).encode() if wide else block
+        block = stream.read(_BLOCK)
+
+
+def _decode_lines(data: bytes) -> str:
+    """Programs that write to one log need not agree on an encoding."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return "\n".join(map(_decode_line, data.split(b"\n")))
+
+
+def _decode_line(line: bytes) -> str:
+    text = line.decode(errors="replace")
+    return line.decode("gb18030", errors="replace") if "\ufffd" in text else text

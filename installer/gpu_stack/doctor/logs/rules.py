@@ -1,0 +1,66 @@
+"""The rules in manifests/diagnoses/. docs/troubleshooting.md describes their format."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from gpu_stack.doctor.logs.phrases import Phrase
+from gpu_stack.model.findings import Severity
+from gpu_stack.tables import load_manifest
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One thing that a rule's texts can mean."""
+
+    code: str
+    message: Sequence[str] = ()
+    remedy: Sequence[str] = ()
+    when: str = ""
+    severity: Severity = "error"
+    needs: Mapping[str, str] = field(default_factory=dict)
+    profile: str = "runtime"
+    """Of the install that it suggests."""
+    driver_fault: bool = False
+    """The table of driver faults has the words for this code."""
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    title: str
+    phrases: tuple[Phrase, ...]
+    readings: tuple[Reading, ...] = ()
+    """The first that holds is taken, and the last always holds. A rule with none only gathers values for the others."""
+    explains: Sequence[str] = ()
+    """The codes of rules whose texts follow from this fault."""
+    vague: bool = False
+    """Its texts follow from almost any fault, so it speaks only when no other rule finds an error."""
+
+    @property
+    def code(self) -> str:
+        return self.readings[-1].code if self.readings else ""
+
+
+def common() -> Any:
+    return load_manifest("diagnoses/common")
+
+
+@cache
+def chapters() -> dict[str, tuple[Rule, ...]]:
+    tables = (load_manifest(f"diagnoses/{name}") for name in common()["chapters"])
+    return {table["title"]: tuple(map(_rule, table["rules"])) for table in tables}
+
+
+@cache
+def all_rules() -> tuple[Rule, ...]:
+    context = Rule("context", tuple(map(Phrase, common()["context"])))
+    return (context, *(rule for rules in chapters().values() for rule in rules))
+
+
+def _rule(row: dict[str, Any]) -> Rule:
+    usual = dict(row)
+    title, texts, cases = usual.pop("title"), usual.pop("texts"), usual.pop("cases", ())
+    explains, vague = usual.pop("explains", ()), usual.pop("vague", False)
+    readings = (*(Reading(**usual | case) for case in cases), Reading(**usual))
+    return Rule(title, tuple(map(Phrase, texts)), readings, explains, vague)
