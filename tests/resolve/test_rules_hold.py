@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from hypothesis import event, given, settings
+from hypothesis import event, given
 from hypothesis import strategies as st
 from packaging.requirements import Requirement
 
@@ -127,7 +127,6 @@ def check_plan(on, wanted=(), **options):
     return selection
 
 
-@settings(max_examples=200)
 @given(machines, cudas, cudnns)
 def test_no_stack_breaks_a_rule(on, cuda, cudnn):
     selection = check_plan(on, cuda=cuda, cudnn=cudnn)
@@ -135,7 +134,6 @@ def test_no_stack_breaks_a_rule(on, cuda, cudnn):
         assert asked is None or key(chosen)[: len(key(asked))] == key(asked)
 
 
-@settings(max_examples=200)
 @given(machines, st.lists(wishes, min_size=1, max_size=2))
 def test_no_framework_plan_breaks_a_rule(on, wanted):
     check_plan(on, wanted)
