@@ -96,6 +96,8 @@ FORMS = {
         ["12.0"],
     ),
     "two-queries": ("name\nNVIDIA Graphics Device\n\ncompute_cap\n12.1\n$", None, None, ["12.1"]),
+    "ragged": ("index, name, pstate\n0, Tesla\tT4, P8\n1, NVIDIA L4", None, None, ["7.5", "8.9"]),
+    "processes": ("name\nTesla T4\npid, gpu_name\n12, Tesla T4\n13, Tesla T4", None, None, ["7.5"]),
     "loop": ("index, name\n0, NVIDIA A10G\n0, NVIDIA A10G", None, None, ["8.6"]),
     "proc": (
         "NVRM version: NVIDIA UNIX x86_64 Kernel Module  390.116  Sun Jan 27\nGCC version: 7.3",

@@ -21,6 +21,7 @@ from gpu_stack.tables.gpus import capability_of, gpu_with_pci_id, models_named
         ("GeForce RTX 208...", "7.5"),
         ("NVIDIA GeForce ...", None),
         ("GeForce GT 730", None),
+        ("GeForce 210", None),
         ("NVIDIA GeForce RTX 9090", None),
     ],
 )

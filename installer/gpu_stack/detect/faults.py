@@ -12,9 +12,9 @@ _LONGEST_QUOTE = 160
 
 def fault_in(text: str) -> Fault | None:
     for row in load_manifest("driver-faults")["faults"]:
-        for line in text.splitlines():
-            if re.search(row["pattern"], line, re.IGNORECASE):
-                return Fault(row["code"], " ".join(line.split())[:_LONGEST_QUOTE], row.get("mild", False))
+        if found := re.search(row["pattern"], text, re.IGNORECASE):
+            line = text[text.rfind("\n", 0, found.start()) + 1 :].partition("\n")[0]
+            return Fault(row["code"], " ".join(line.split())[:_LONGEST_QUOTE], row.get("mild", False))
     return None
 
 

@@ -84,7 +84,7 @@ def _usual_platform() -> Platform:
 
 
 def _is_jetson_gpu(gpu: Gpu, platform: Platform) -> bool:
-    if re.search(r"jetson|nvgpu|tegra\b|\borin\b|xavier", gpu.name or "", re.IGNORECASE):
+    if re.search(r"jetson|nvgpu|tegra\b|\b(?:orin|xavier|thor)\b", gpu.name or "", re.IGNORECASE):
         return True
     return platform.arch == "aarch64" and is_jetson_capability(gpu.compute_capability)
 

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
-from gpu_stack.detect.values import CAPABILITY, parse_driver
+from gpu_stack.detect.values import CAPABILITY, gpu_name, parse_driver
 from gpu_stack.errors import InputError
 from gpu_stack.model.findings import Finding, Severity
 from gpu_stack.model.machine import Driver, Gpu, Machine, Toolkit
@@ -34,9 +34,9 @@ def machine_to_json(machine: Machine) -> dict[str, Any]:
 
 
 def machine_in_json(text: str, path: Path, otherwise: Platform) -> Machine | None:
-    """None when the text holds no JSON object. A prompt before the object, or after it, is ignored."""
+    """None when the text holds no such object. A prompt before the object, or after it, is ignored."""
     start = re.search(r'\{\s*"', text)
-    if not start:
+    if not (start and re.search(r'"(?:schema|platform|driver|gpus)"', text)):
         return None
     try:
         # Numbers stay as written, since 580.10 is not 580.1.
@@ -64,7 +64,7 @@ def _machine(report: dict[str, Any], otherwise: Platform) -> Machine:
         if driver
         else None,
         gpus=tuple(
-            Gpu(_optional(gpu, "name", str), _version(gpu, "compute_capability", CAPABILITY))
+            Gpu(gpu_name(_optional(gpu, "name", str) or ""), _version(gpu, "compute_capability", CAPABILITY))
             for gpu in _objects(report, "gpus")
         ),
         toolkits=tuple(

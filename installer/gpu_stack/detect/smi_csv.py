@@ -28,7 +28,7 @@ def read_csv(text: str) -> Sighting:
     """A paste may hold several queries, each with other columns of the same GPUs."""
     queries = [_Query([])]
     for line in filter(None, text.splitlines()):
-        cells = [cell.strip(' "') for cell in re.split(r"[,;\t]", line)]
+        cells = [" ".join(cell.split()).strip('"') for cell in re.split("," if "," in line else r"[;\t]", line)]
         if (columns := _columns_in(line, cells)) is not None:
             queries.append(_Query(columns))
         elif row := _row_of(cells, queries[-1].columns):
@@ -41,16 +41,15 @@ def _columns_in(line: str, cells: list[str]) -> list[str] | None:
         return [_SYNONYMS.get(name, name) for name in command[1].split(",")]
     names = [_SYNONYMS.get(cell.lower(), cell.lower()) for cell in cells]
     if {_NAME, _DRIVER, _CAPABILITY} & set(names) and all(_COLUMN.fullmatch(name) for name in names if name):
-        # A query of processes also has the GPU's name, once for each process.
-        return ["pid"] if "pid" in names else names
+        return names
     return [] if "nvidia-smi" in line else None
 
 
 def _row_of(cells: list[str], columns: list[str]) -> dict[str, str] | None:
-    if not columns:
-        return _guess_row(cells)
-    if len(cells) != len(columns):
+    if "pid" in columns:  # A query of processes has the GPU's name once for each process.
         return None
+    if len(cells) != len(columns):
+        return _guess_row(cells)
     row = dict(zip(columns, cells, strict=True))
     is_data = (
         re.fullmatch(DRIVER, row.get(_DRIVER, ""))
@@ -61,7 +60,7 @@ def _row_of(cells: list[str], columns: list[str]) -> dict[str, str] | None:
 
 
 def _guess_row(cells: list[str]) -> dict[str, str] | None:
-    """With no header, each cell is told by its shape."""
+    """With no header that fits, each cell is told by its shape."""
     row = {}
     if name := next(filter(_is_name, cells), None):
         row[_NAME] = name
@@ -84,8 +83,8 @@ def _is_name(cell: str) -> bool:
 
 def _sighting_of(query: _Query) -> Sighting:
     # A query in a loop repeats its rows.
-    identifier = next((name for name in _IDENTIFIERS if name in query.columns), None)
-    rows = list({row[identifier]: row for row in query.rows}.values()) if identifier else query.rows
+    identifier = next((name for name in _IDENTIFIERS if name in query.columns), "")
+    rows = list({row.get(identifier, place): row for place, row in enumerate(query.rows)}.values())
     drivers = (row[_DRIVER] for row in rows if re.fullmatch(DRIVER, row.get(_DRIVER, "")))
     return Sighting(driver=next(drivers, None), gpus=tuple(map(_gpu_of, rows)))
 

@@ -37,7 +37,7 @@ _LSPCI = re.compile(r"(?:VGA compatible|3D) controller.*?NVIDIA Corporation (.*)
 _WINDOWS_SIGN = re.compile(r"\b(?:WDDM|TCC|MCDM)\b|\b[A-Z]:\\")
 _LINUX_SIGN = re.compile(r"Persistence-M|Persistence Mode ?: ?(?:En|Dis)abled|NVRM version")
 _LINUX_DRIVER = re.compile(r"\b[0-9]{3}\.[0-9]{2,3}\.[0-9]{2}\b")
-_ARM_SIGN = re.compile(r"aarch64|nvgpu|\b(?:GH200|GB200|GB300|GB10)\b")
+_ARM_SIGN = re.compile(r"aarch64|nvgpu|\b(?:GH200|GB200|GB300|GB10|Thor)\b")
 _SMI_VERSION = re.compile(rf"NVIDIA-SMI ({DRIVER})")
 
 

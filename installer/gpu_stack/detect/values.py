@@ -13,6 +13,7 @@ from gpu_stack.text import did_you_mean
 DRIVER = r"[0-9]{2,4}\.[0-9]{1,3}(?:\.[0-9]{1,3})?(?![0-9])"
 CAPABILITY = r"(?:[1-9]|[12][0-9])\.[0-9](?![0-9])"
 
+_UNPRINTABLE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x1f]")
 _NOT_A_NAME = re.compile(r"|\[.*]|N/A|ERR!|Unknown.*|\?+.*")
 _DEVICE_MANAGER_FORM = re.compile(r"[0-9]{1,2}\.[0-9]{1,2}\.1([0-9])\.([0-9]{1,4})")
 _TYPED_CAPABILITY = re.compile(r"(?:sm|cc|compute)?[ _-]?([1-9]|1[0-9]|2[0-9](?=\.))\.?([0-9])[af]?(?:\+ptx)?")
@@ -23,7 +24,8 @@ _HOW_TO_ASK = "`nvidia-smi --query-gpu=compute_cap --format=csv` prints it."
 
 def gpu_name(printed: str) -> str | None:
     """None for what nvidia-smi prints in place of a name that it cannot get."""
-    return None if _NOT_A_NAME.fullmatch(printed.strip()) else printed.strip()
+    name = " ".join(_UNPRINTABLE.sub(" ", printed).split())
+    return None if _NOT_A_NAME.fullmatch(name) else name
 
 
 def parse_driver(text: str, platform: Platform) -> str:

@@ -39,7 +39,9 @@ def models_named(name: str) -> dict[str, str]:
         return _models_starting_with(name, wanted)
     found = [model for model in _models() if "".join(model.words) == wanted]
     if not found and len(wanted) > 1:
-        found = [model for model in _models() if wanted in _runs_of(model.words)]
+        # A bare number is a GeForce's: "GeForce 210" is no CMP 100-210.
+        among = [model for model in _models() if model.name.startswith("GeForce") or not wanted.isdigit()]
+        found = [model for model in among if wanted in _runs_of(model.words)]
     if not found and wanted[-1:].isdigit():  # A K40 is a K40c or a K40m.
         found = [model for model in _models() if "".join(model.words).rstrip(ascii_lowercase) == wanted]
     return {model.compute_capability: model.name for model in reversed(found)}
