@@ -25,6 +25,7 @@ def prepare(folder_name: str, extras: str = "") -> Path:
     # Standard output is kept clean for --json.
     if subprocess.call([*pip, "install", "--quiet", "--editable", f".{extras}"], cwd=CHECKOUT, stdout=sys.stderr):
         sys.exit("pip could not install the dependencies. Check its message above, and your network or pip mirror.")
+    _succeeds([sys.executable, "-m", "compileall", "-q", str(CHECKOUT / "installer")])
     stamp.write_text(wanted)
     return programs
 

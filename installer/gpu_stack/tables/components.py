@@ -10,6 +10,7 @@ from gpu_stack.model.artifacts import PROFILES, Profile
 from gpu_stack.model.platform import Platform
 from gpu_stack.model.versions import version_key
 from gpu_stack.tables import load_manifest
+from gpu_stack.text import did_you_mean
 
 TOOLKIT = "toolkit"
 """Stands in for a component's name on one archive that holds many."""
@@ -26,13 +27,10 @@ def canonical(name: str) -> str:
     typed = re.sub(r"[-\s]", "_", name.strip().lower())
     bare = re.sub(r"^(nvidia_)?(cuda_|lib(?!device))?|_cu[0-9]+$", "", typed)
     if bare not in names:
-        from difflib import get_close_matches
-
-        hint = "".join(f"Did you mean {close}? " for close in get_close_matches(bare, names, n=1))
         raise InputError(
             "unknown-component",
             f"There is no component called {name!r}.",
-            f"{hint}The components are: {', '.join(sorted(_components()))}.",
+            f"{did_you_mean(bare, names)}The components are: {', '.join(sorted(_components()))}.",
         )
     return names[bare]
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from gpu_stack.deploy.owners import ENVIRONMENT, GENERATED, owner_of
+from gpu_stack.deploy.profiles import takes_same_files
 from gpu_stack.model.artifacts import USER_SUPPLIED, Artifact, Product
 from gpu_stack.model.request import Selection
 from gpu_stack.workflows.stacks import Stack
@@ -14,6 +15,7 @@ class Difference:
     """With the installed archives first among a product's offers, where they serve."""
     kept: frozenset[str] = frozenset()
     """The owners whose files are in the tree, whole, and stay as they are."""
+    altered: tuple[str, ...] = ()
     is_empty: bool = False
 
     @property
@@ -26,12 +28,13 @@ class Difference:
         )
 
 
-def compare_with_tree(selection: Selection, stack: Stack | None, *, exact: bool) -> Difference:
-    """With `exact`, the same version from another source does not count as installed."""
+def compare_with_tree(selection: Selection, stack: Stack | None, *, exact: bool, thorough: bool) -> Difference:
+    """With `exact`, the same version from another source does not count as installed. `thorough` hashes every file."""
     if stack is None or (selection.cuda, selection.profile) != (stack.selection.cuda, stack.selection.profile):
         return Difference(selection)
     files = stack.state.files
-    damaged = {files[path].owner for path, _why in stack.state.altered()}
+    altered = tuple(path for path, _why in stack.state.altered(thorough))
+    damaged = {files[path].owner for path in altered}
     installed = {product.name: product for product in stack.selection.products}
     products, kept = [], set()
     for product in selection.products:
@@ -44,7 +47,7 @@ def compare_with_tree(selection: Selection, stack: Stack | None, *, exact: bool)
     wanted = {owner_of(product, artifact) for product in products for artifact in product.offers[0].artifacts}
     present = {entry.owner for entry in files.values()} - {ENVIRONMENT, GENERATED}
     is_empty = wanted == kept and present <= kept and not damaged
-    return Difference(replace(selection, products=tuple(products)), frozenset(kept), is_empty)
+    return Difference(replace(selection, products=tuple(products)), frozenset(kept), altered, is_empty)
 
 
 def _serves(installed: Product, wanted: Product, damaged: set[str]) -> bool:
@@ -60,11 +63,11 @@ def _serves(installed: Product, wanted: Product, damaged: set[str]) -> bool:
 
 def _unchanged_owners(installed: Product, wanted: Product) -> set[str]:
     before = {artifact.file: artifact.sha256 for artifact in installed.offers[0].artifacts}
-    if set(installed.components) != set(wanted.components):
-        return set()
     return {
         owner_of(wanted, artifact)
         for artifact in wanted.offers[0].artifacts
         # A folder has no checksum, so it is read again.
-        if before.get(artifact.file, "") == artifact.sha256 and (artifact.sha256 or not artifact.path)
+        if before.get(artifact.file, "") == artifact.sha256
+        and (artifact.sha256 or not artifact.path)
+        and (installed.components == wanted.components or takes_same_files(artifact, installed, wanted))
     }

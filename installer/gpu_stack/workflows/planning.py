@@ -93,6 +93,9 @@ class Planner:
         selection = self.select(self.request)
         if selection.products and inputs.is_this_platform(self.machine.platform):
             prefix = self._versioned_folder(selection)
+            if not (self.request.targets or self.request.only_components):
+                # The folder may hold just what some framework needed, and this request is for a whole profile.
+                self.request = replace(self.request, profile=selection.profile)
             return self.work_in(prefix, read_state(prefix))
         return self._plan(selection, None, False, selection.artifacts, would_change=bool(selection.products))
 
@@ -103,10 +106,11 @@ class Planner:
             message = f"{prefix} holds a stack for {stack.platform.name}, not {platform.name}."
             raise InputError("bad-prefix", message, "Choose another --prefix.")
         existing = self._users_toolkit(prefix, state)
-        selection = self.select(replace(self.request, existing=existing, installed=stack.selection if stack else None))
+        request = replace(self.request, existing=existing, installed=stack.selection if stack else None)
+        selection = self.select(request)
         if not selection.products:
             return self._plan(selection, prefix if existing else None, bool(existing), (), would_change=False)
-        difference = compare_with_tree(selection, stack, exact=bool(self._lock))
+        difference = compare_with_tree(selection, stack, exact=bool(self._lock), thorough=self.options.force)
         selection = difference.selection
         exposure = Exposure(prefix, platform, self.scope, self.pythons, stack)
         with_nvcc = any("nvcc" in product.components for product in selection.products)
@@ -138,7 +142,10 @@ class Planner:
         more_findings: tuple[Finding, ...] = (),
     ) -> Plan:
         of_machine = [finding for finding in self.machine.findings if finding.severity != "info"]
-        of_targets = [finding for target in self.request.targets for finding in target.findings]
+        targets = self.request.targets
+        # An empty environment is no surprise when another --for says what is to go into it.
+        expected = ("no-framework",) if any(target.wishes for target in targets) else ()
+        of_targets = [finding for target in targets for finding in target.findings if finding.code not in expected]
         # The plan stands in spite of a fault of the machine; --require-gpu is what makes one fatal.
         findings = [
             replace(finding, severity="warning") if finding.severity == "error" else finding

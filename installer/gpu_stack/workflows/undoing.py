@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from gpu_stack.errors import InputError
-from gpu_stack.host.system import IS_WINDOWS
+from gpu_stack.host.files import holders_of, real_path
+from gpu_stack.host.system import IS_WINDOWS, refresh_loader_cache
 from gpu_stack.model.findings import Finding
 from gpu_stack.model.options import Options
 from gpu_stack.model.progress import Progress
 from gpu_stack.model.results import Undone
 from gpu_stack.transaction import claims, registry_claims, store, tenancy
-from gpu_stack.transaction.state import read_state, root_of
+from gpu_stack.transaction.state import read_state
 from gpu_stack.transaction.store import Dropped, Logged
 from gpu_stack.workflows.inputs import named_prefix
 from gpu_stack.workflows.runs import changing, marked_prefixes, rescued_finding
@@ -22,7 +23,7 @@ Confirm = Callable[[Path, Sequence[str]], None]
 
 def rollback(options: Options, transaction: str | None, progress: Progress, confirm: Confirm) -> Undone:
     prefix = named_prefix(options) or (None if transaction else _interrupted_prefix()) or default_prefix()
-    if prefix is None or not tenancy.has_traces(root_of(prefix)):
+    if prefix is None or not tenancy.has_traces(real_path(prefix)):
         if transaction:
             remedy = "Name the stack with --prefix; `install-gpu-stack history` lists its transactions."
             raise InputError("unknown-transaction", f"There is no transaction {transaction}.", remedy)
@@ -42,7 +43,7 @@ def uninstall(options: Options, progress: Progress, confirm: Confirm) -> Undone:
     prefix = named_prefix(options) or default_prefix() or _interrupted_prefix()
     if prefix is None:
         return _forget_missing(None, confirm)
-    if not tenancy.has_traces(root_of(prefix)):
+    if not tenancy.has_traces(real_path(prefix)):
         return _forget_missing(prefix, confirm)
     state = read_state(prefix)
     if doomed := [*state.live, *state.interrupted]:
@@ -80,8 +81,6 @@ def _interrupted_prefix() -> Path | None:
 def _report(prefix: Path, undone: store.Undone) -> Undone:
     findings = rescued_finding(undone.rescued)
     if undone.leftovers:
-        from gpu_stack.host.files import holders_of
-
         holders = ", ".join(dict.fromkeys(name for path in undone.leftovers[:20] for name in holders_of(path)))
         findings.append(
             Finding(
@@ -112,8 +111,6 @@ def _forget_missing(prefix: Path | None, confirm: Confirm) -> Undone:
         if scope in scopes and IS_WINDOWS:
             registry_claims.withdraw_missing(scope, prefix)
     if "system" in scopes and not IS_WINDOWS:
-        from gpu_stack.host.system import refresh_loader_cache
-
         refresh_loader_cache()
     claims.withdraw_missing(index, prefix)
     message = f"The stack in {prefix} had been deleted or moved. What still pointed to it has been removed."

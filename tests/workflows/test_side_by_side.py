@@ -1,0 +1,83 @@
+import shutil
+import subprocess
+
+import pytest
+
+from tests.support.command import COMMAND, ask, refusal
+from tests.support.mirror import MACHINE, SMALL, STACK, home_snapshot
+from tests.support.registry import registry_snapshot
+from tests.support.requirements import ON_WINDOWS, posix_only
+
+OLDER = (*MACHINE, *SMALL, "--cuda", "12.9.1", "--cudnn", "9.10.2")
+
+
+def outside():
+    return home_snapshot(), registry_snapshot() if ON_WINDOWS else None
+
+
+def default():
+    return next(stack["cuda"] for stack in ask("list")["stacks"] if stack["default"])
+
+
+@pytest.mark.parametrize("first_to_go", [0, 1])
+def test_use_switches_and_stacks_leave_in_any_order(mirror, home, first_to_go):
+    (home / ".profile").write_bytes(b"umask 022\r\n")
+    before = outside()
+    prefixes = [ask(*STACK)["prefix"], ask(*OLDER)["prefix"]]
+    assert default() == "12.9.1"
+    assert ask("use", "13")["changed"]
+    assert not ask("use", "--prefix", prefixes[0])["changed"]
+    assert ask("env")["variables"]["CUDA_HOME"] == prefixes[0]
+    ask("uninstall", "--prefix", prefixes.pop(first_to_go))
+    assert ask("env")["prefix"] == prefixes[0]
+    ask("uninstall")
+    assert outside() == before
+
+
+@posix_only("Windows has no login shell")
+def test_a_login_shell_follows_use_and_its_rollback(mirror):
+    def cuda_home():
+        return subprocess.check_output(["bash", "-lc", 'printf %s "$CUDA_HOME"'], text=True)
+
+    first, second = ask(*STACK)["prefix"], ask(*OLDER)["prefix"]
+    assert cuda_home() == second
+    ask("use", first)
+    assert cuda_home() == first
+    ask("rollback")
+    assert cuda_home() == second
+
+
+def test_uninstall_clears_up_after_a_stack_deleted_by_hand(mirror, tmp_path):
+    before = outside()
+    ask(*STACK, "--prefix", tmp_path / "cuda")
+    shutil.rmtree(tmp_path / "cuda")
+    assert ask("list")["stacks"] == []
+    refusal("env", status=2)
+    assert ask("uninstall", "--prefix", tmp_path / "cuda")["changed"]
+    assert outside() == before
+
+
+def test_a_moved_stack_is_mended_by_use(mirror, tmp_path):
+    before = outside()
+    ask(*STACK, "--prefix", tmp_path / "old")
+    (tmp_path / "old").rename(tmp_path / "new")
+    ask("use", tmp_path / "new")
+    assert ask("env")["variables"]["CUDA_HOME"] == str(tmp_path / "new")
+    ask("uninstall")
+    assert (outside(), (tmp_path / "new").exists()) == (before, False)
+
+
+def test_runs_at_once_share_the_cache_the_shell_files_and_a_prefix(mirror, tmp_path):
+    before = outside()
+    folders = [tmp_path / name for name in ("a", "a", "b")]
+    runs = [
+        subprocess.Popen([*COMMAND, *STACK, "-yq", "--prefix", str(folder)], stdout=subprocess.PIPE)
+        for folder in folders
+    ]
+    for process in runs:
+        process.communicate()
+    assert sorted(process.returncode for process in runs) in ([0, 0, 0], [0, 0, 5])
+    for folder in folders[1:]:
+        assert ask("verify", "--prefix", folder)["findings"] == []
+        ask("uninstall", "--prefix", folder)
+    assert outside() == before
