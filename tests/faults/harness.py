@@ -40,7 +40,8 @@ class Trial:
             if path.endswith("/.gpu-stack"):
                 state = read_state((self.root / path).parent)
                 data = [logged.id for logged in state.live], len(state.interrupted)
-            seen[_RANDOM_PART.sub(b"", path.encode(errors="surrogateescape"))] = (node.mode, data)
+            name = _RANDOM_PART.sub(b"", path.encode(errors="surrogateescape"))
+            seen[name] = sorted([*seen.get(name, []), (node.mode, data)], key=repr)
         return seen
 
     def _outcome(self):

@@ -56,6 +56,12 @@ def test_a_file_lock_excludes_and_leaves_no_file(tmp_path):
     assert os.listdir(tmp_path / "a") == []
 
 
+def test_a_lock_below_a_file_fails_at_once(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(OSError), file_lock(tmp_path / "file/lock", -1):
+        pass
+
+
 @posix_only("symbolic links need a privilege on Windows")
 def test_a_lock_behind_a_dangling_link_fails_at_once(tmp_path):
     (tmp_path / "link").symlink_to("nowhere")

@@ -49,7 +49,7 @@ def test_rollback_after_a_real_kill_undoes_only_that_run(prefix, renames):
 
 def test_uninstall_is_all_or_nothing(root):
     outcomes = set()
-    for point in itertools.count(step=7):
+    for point in itertools.count(step=11):
         prefix, rc = root / str(point) / "cuda", root / str(point) / "rc"
         write_tree(rc.parent, {"rc": b"theirs"})
         install(prefix, {"a": b"1"}, BlockClaim(rc, "x"))

@@ -160,7 +160,7 @@ def make_folder(path: StrPath) -> None:
     try:
         os.mkdir(path, 0o755)
     except FileExistsError:
-        if not os.path.isdir(path):
+        if not os.path.isdir(path) and os.path.lexists(path):
             raise
     else:
         open_to_all(path)

@@ -9,9 +9,10 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from gpu_stack.errors import DiskError
-from gpu_stack.host.files import StrPath, make_folders, plain_path
+from gpu_stack.host.files import StrPath, can_write, make_folders, plain_path
 
 _PAUSE = 0.02
 
@@ -25,12 +26,12 @@ def file_lock(path: StrPath, timeout: float) -> Iterator[None]:
             make_folders(folder)
             descriptor = os.open(path, os.O_RDWR | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0), 0o644)
         except FileNotFoundError:
-            if any(os.path.islink(parent) and not os.path.exists(parent) for parent in _lineage(folder)):
+            if any(_blocks_the_way(parent) for parent in (Path(folder), *Path(folder).parents)):
                 raise
             continue  # The last holder has just removed the folder.
         except PermissionError:
-            if sys.platform == "win32" and os.path.lexists(path):
-                continue  # It is being deleted.
+            if sys.platform == "win32" and can_write(folder):
+                continue  # The last holder is deleting it.
             raise
         if _try_lock(descriptor, path):
             break
@@ -73,9 +74,9 @@ def edit_lock(place: str, timeout: float = 30) -> Iterator[None]:
             os.close(descriptor)
 
 
-def _lineage(folder: str) -> list[str]:
-    parent = os.path.dirname(folder)
-    return [folder] if parent == folder else [folder, *_lineage(parent)]
+def _blocks_the_way(parent: Path) -> bool:
+    """A file, or a link that leads nowhere."""
+    return os.path.isfile(parent) or (os.path.islink(parent) and not os.path.exists(parent))
 
 
 def _attempts(timeout: float, place: str) -> Iterator[None]:

@@ -27,14 +27,14 @@ def has_traces(root: str) -> bool:
 def occupy(root: str) -> Iterator[None]:
     """Holds the lock. Afterwards, if no transaction is left, removes our folder and the folders that we made."""
     home = os.path.join(root, HOME)
-    _require_trust(root)
+    _require_trust([home])
     try:
         # A marker that is there already is touched again, since a killed run may not have synced it.
         if depth := max([len(files.missing_folders(root)), *_markers(root, _outside_marker)]):
             _touch(_outside_marker(root, depth), root)
         with file_lock(os.path.join(home, "lock"), _WAIT_SECONDS):
             try:
-                _require_trust(root)
+                _require_trust([home, *_transaction_parts(root)])
                 _move_in(root)
                 yield
             finally:
@@ -119,14 +119,15 @@ def _touch(marker: str, purpose: str) -> None:
     files.sync_folder(os.path.dirname(marker))
 
 
-def _require_trust(root: str) -> None:
+def _transaction_parts(root: str) -> Iterator[str]:
+    for name in transaction_folders(root):
+        folder = os.path.join(root, HOME, name)
+        yield folder
+        yield from (os.path.join(folder, part) for part in ("log.jsonl", "new", "old", "trash"))
+
+
+def _require_trust(paths: list[str]) -> None:
     """A log says which files to delete and what to put in their place, so root follows only root's own."""
-    home = os.path.join(root, HOME)
-    parts = ("", "log.jsonl", "new", "old", "trash")
-    paths = [
-        home,
-        *(os.path.join(home, name, part).rstrip(os.sep) for name in transaction_folders(root) for part in parts),
-    ]
     for path in paths:
         if files.others_can_edit(path) or os.path.islink(path):
             raise DiskError(

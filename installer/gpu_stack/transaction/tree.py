@@ -6,7 +6,7 @@ Undo looks at the disk and never at a record of progress, so it may be stopped a
 import itertools
 import os
 import stat
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,7 +22,7 @@ def apply(logged: Logged, staged: Mapping[str, str]) -> None:
     backups = list(logged.backups())
     for displaced, backup in backups:
         if displaced.origin == "edited":
-            files.make_folders(os.path.dirname(backup), obey_umask=True)
+            _make_rescue_folder(logged, os.path.dirname(backup))
         files.rename(inside(root, displaced.where), backup)
     if backups:
         barrier(folders)
@@ -57,8 +57,8 @@ def undo(logged: Logged) -> None:
         if is_ours:
             files.rename(where, os.path.join(logged.trash, str(index)))
         else:
-            rescue(logged, where, move.where)
-    barrier([*folders, logged.trash])
+            files.rename(where, free_rescue_place(logged, move.where))
+    barrier([*_with_parents(logged, folders), logged.trash, *_rescue_folders(logged)])
     for folder in reversed(logged.plan["made"]):
         if _is_real_folder(inside(root, folder)):
             files.remove_if_empty(inside(root, folder))
@@ -75,16 +75,15 @@ def undo(logged: Logged) -> None:
 def _restore(logged: Logged, backup: str, path: str) -> None:
     where = inside(logged.root, path)
     if os.path.lexists(where):
-        rescue(logged, where, path)
+        files.rename(where, free_rescue_place(logged, path))
+        barrier([os.path.dirname(where), *_rescue_folders(logged)])
     files.make_folders(os.path.dirname(where))
     files.rename(backup, where)
 
 
-def rescue(logged: Logged, where: str, path: str) -> None:
-    """Moves something of the user's that is in the way of an undo to where the user can find it."""
-    place = free_rescue_place(logged, path)
-    files.rename(where, place)
-    barrier([os.path.dirname(where), os.path.dirname(place)])
+def _rescue_folders(logged: Logged) -> list[str]:
+    """Innermost first."""
+    return [folder for folder, _, _ in os.walk(logged.rescue_folder, topdown=False)]
 
 
 def free_rescue_place(logged: Logged, path: str, holding: bytes | None = None) -> str:
@@ -100,13 +99,28 @@ def free_rescue_place(logged: Logged, path: str, holding: bytes | None = None) -
     reserved = {backup for displaced, backup in logged.backups() if displaced.origin == "edited"}
     names = itertools.chain([wished], (f"{wished}.{number}" for number in itertools.count(1)))
     place = next(name for name in names if name not in reserved and is_free(name))
-    files.make_folders(os.path.dirname(place), obey_umask=True)
+    _make_rescue_folder(logged, os.path.dirname(place))
     return place
+
+
+def _make_rescue_folder(logged: Logged, folder: str) -> None:
+    files.make_folders(folder, obey_umask=True)
+    barrier(_with_parents(logged, [folder]))
+
+
+def _with_parents(logged: Logged, folders: Iterable[str]) -> set[str]:
+    """A killed run may have made any of them without a sync, and a file moved in there would be lost with it."""
+    found = {logged.root}
+    for folder in folders:
+        while folder not in found:
+            found.add(folder)
+            folder = os.path.dirname(folder)
+    return found
 
 
 def _remove_empty_rescue_folders(logged: Logged) -> None:
     if any(displaced.origin == "edited" for displaced, _ in logged.backups()):
-        for folder, _, _ in os.walk(logged.rescue_folder, topdown=False):
+        for folder in _rescue_folders(logged):
             files.remove_if_empty(folder)
         files.remove_if_empty(os.path.join(logged.root, RESCUED))
         barrier([os.path.join(logged.root, RESCUED), logged.root])
