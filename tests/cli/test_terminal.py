@@ -53,7 +53,7 @@ def test_without_a_terminal_the_output_is_plain_lines(mirror, tmp_path):
 )
 def test_a_stalled_install_is_stopped_and_undone(mirror, tmp_path, name):
     before = home_snapshot()
-    mirror.always(next(path for path in mirror.files if "cudnn-cu13-9.13.1" in path), Stall(after=10))
+    mirror.always(next(path for path in mirror.files if "cudnn-9.13.1-13" in path), Stall(after=10))
     process = subprocess.Popen([*COMMAND, *STACK, "-yq", "--prefix", str(tmp_path / "cuda")], stderr=subprocess.PIPE)
     assert mirror.stalled.wait(60)
     process.kill() if name == "kill" else process.send_signal(getattr(signal, name))

@@ -159,7 +159,7 @@ class Planner:
         """cuDNN is in the name, so that frameworks which need different ones never replace each other's."""
         name = f"cuda-{selection.cuda}" + (f"-cudnn-{selection.cudnn}" if selection.cudnn else "")
         if self.scope != "system":
-            return user_places().data / "stacks" / name
+            return user_places().data / name
         everyones = os.environ.get("PROGRAMFILES", "C:\\Program Files") if self.machine.platform.is_windows else "/opt"
         return Path(everyones, "gpu-stack", name)
 
