@@ -16,10 +16,13 @@ def company(site, tmp_path):
     """An HTTPS server whose certificate comes from a company's own authority, and that authority's file."""
     authority = trustme.CA()
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
+    # The server sends its root too: Wine, unlike Windows, finds no fault with a chain that stops short of one.
+    issued = authority.issue_cert("localhost").private_key_and_cert_chain_pem.bytes()
+    (tmp_path / "server.pem").write_bytes(issued + authority.cert_pem.bytes())
+    context.load_cert_chain(tmp_path / "server.pem")
     authority.cert_pem.write_to_path(str(tmp_path / "company.pem"))
     with FileServer(site.server.files, tls=context) as server:
-        yield server.url("a.whl"), str(tmp_path / "company.pem")
+        yield server.url("a.whl").replace("127.0.0.1", "localhost"), str(tmp_path / "company.pem")
 
 
 @pytest.mark.parametrize("setting", ["cert", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"])
@@ -37,7 +40,7 @@ def test_a_company_certificate(site, company, monkeypatch, setting):
 def test_a_certificate_for_another_name_is_refused(site, company):
     url, bundle = company
     with pytest.raises(DownloadError, match="certificate is not trusted"):
-        site.fetch(site.publish()[0], url=url.replace("127.0.0.1", "localhost"), session=make_session(bundle))
+        site.fetch(site.publish()[0], url=url.replace("localhost", "127.0.0.1"), session=make_session(bundle))
 
 
 def test_a_missing_certificate_file_is_named(site, company, tmp_path):

@@ -56,14 +56,17 @@ class LoginPage:
     """Answers 200 with HTML."""
 
 
+@dataclass
 class IgnoreRange:
     """Sends the whole file."""
 
 
+@dataclass
 class NoLength:
     """Sends the whole file, and marks its end by closing."""
 
 
+@dataclass
 class Gzipped:
     """Sends the whole file with Content-Encoding, although the client asked for none."""
 

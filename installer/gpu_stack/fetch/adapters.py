@@ -3,7 +3,6 @@
 import io
 import os
 import ssl
-import threading
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -47,9 +46,8 @@ class Session(requests.Session):
 class _NetworkAdapter(HTTPAdapter):
     def __init__(self, cert: str | None) -> None:
         super().__init__(pool_maxsize=2 * MOST_CONNECTIONS)
-        self._cert = cert
-        self._context: ssl.SSLContext | None = None
-        self._lock = threading.Lock()
+        self._trust = _Trust(ssl.PROTOCOL_TLS_CLIENT)
+        self._trust.cert = cert
 
     def send(self, request: requests.PreparedRequest, *arguments: Any, **keywords: Any) -> requests.Response:
         keywords["timeout"] = keywords.get("timeout") or _TIMEOUT
@@ -58,31 +56,41 @@ class _NetworkAdapter(HTTPAdapter):
     def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
         host, pool = super().build_connection_pool_key_attributes(request, True, cert)
         if host["scheme"] == "https":
-            pool["ssl_context"] = self._trust()
+            pool["ssl_context"] = self._trust
         return host, pool
 
     def proxy_manager_for(self, proxy: str, **keywords: Any) -> Any:
         if proxy.lower().startswith("https:"):
-            keywords["proxy_ssl_context"] = self._trust()
+            keywords["proxy_ssl_context"] = self._trust
         return super().proxy_manager_for(proxy, **keywords)
 
     def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
-        """The context verifies. requests would load a bundle into it again for each connection."""
+        """The context verifies. requests would put one bundle in the place of the system's certificates."""
 
-    def _trust(self) -> ssl.SSLContext:
-        with self._lock:
-            self._context = self._context or _tls_context(self._cert)
-            return self._context
+
+class _Trust(ssl.SSLContext):
+    """Gives each connection a context of its own, since a truststore context does one handshake at a time."""
+
+    cert: str | None
+
+    def wrap_socket(self, *arguments: Any, **keywords: Any) -> ssl.SSLSocket:
+        return _tls_context(self.cert).wrap_socket(*arguments, **keywords)
+
+    def wrap_bio(self, *arguments: Any, **keywords: Any) -> ssl.SSLObject:
+        return _tls_context(self.cert).wrap_bio(*arguments, **keywords)
 
 
 def _tls_context(cert: str | None) -> ssl.SSLContext:
     import truststore
 
-    context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     # A variable is often left over from an environment that is gone; a setting is meant.
-    inherited = [path for name in _CERTIFICATE_VARIABLES if os.path.exists(path := os.environ.get(name, ""))]
-    bundles = [requests.utils.DEFAULT_CA_BUNDLE_PATH, *inherited, *([os.path.expanduser(cert)] if cert else [])]
-    for path in dict.fromkeys(bundles):
+    own = [path for name in _CERTIFICATE_VARIABLES if os.path.exists(path := os.environ.get(name, ""))]
+    own += [os.path.expanduser(cert)] if cert else []
+    # The user's own certificates are for OpenSSL, which reads every form of them, with the system's added.
+    context = (ssl.SSLContext if own else truststore.SSLContext)(ssl.PROTOCOL_TLS_CLIENT)
+    if own:
+        context.load_default_certs()
+    for path in dict.fromkeys([requests.utils.DEFAULT_CA_BUNDLE_PATH, *own]):
         try:
             context.load_verify_locations(*((None, path) if os.path.isdir(path) else (path, None)))
         except OSError as error:

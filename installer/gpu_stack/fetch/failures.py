@@ -17,6 +17,13 @@ from gpu_stack.fetch.session import redact
 NETWORK_ERRORS = (OSError, ValueError, urllib3.exceptions.HTTPError)
 """What a request can raise. requests' own errors are OSErrors, and a malformed address gives a ValueError."""
 
+_BAD_ADDRESS = (
+    requests.exceptions.InvalidURL,
+    requests.exceptions.InvalidSchema,
+    requests.exceptions.MissingSchema,
+    urllib3.exceptions.LocationValueError,
+    UnicodeEncodeError,
+)
 _RESUME = "Check your connection and run the command again; it goes on where it stopped."
 _ELSEWHERE = "Try another mirror, or another source with --source."
 
@@ -65,7 +72,7 @@ def download_error(error: Exception, url: str) -> RequestFailure:
         return failure("server-unreachable", url, cause, remedy, Outlook.UNREACHABLE)
     if caused_by(TimeoutError, requests.Timeout, urllib3.exceptions.TimeoutError):
         return failure("download-stalled", url, "the server does not answer", _RESUME, Outlook.SILENT)
-    if isinstance(error, ValueError):
+    if isinstance(error, _BAD_ADDRESS):
         remedy = "Check the addresses of the mirror and the proxy. Write an @, / or # in a password as %40, %2F or %23."
         return failure("bad-address", url, "the address, or the proxy's, is not valid", remedy)
     return interrupted(url)
