@@ -7,7 +7,7 @@ from gpu_stack.catalog.catalog import Catalog
 from gpu_stack.detect.faults import explain
 from gpu_stack.detect.sighting import Fault
 from gpu_stack.doctor.logs.facts import Facts
-from gpu_stack.doctor.logs.rules import Rule
+from gpu_stack.doctor.logs.rules import Reading, Rule
 from gpu_stack.doctor.logs.sightings import find_sightings
 from gpu_stack.doctor.logs.supply import needs_of, split_by_stack, supply_facts
 from gpu_stack.doctor.logs.wording import holds, say
@@ -27,18 +27,17 @@ def diagnose_log(stream: BinaryIO, machine: Machine, catalog: Catalog) -> tuple[
     """The gravest finding comes first. There is always at least one."""
     sightings = find_sightings(stream)
     context = [seen for rule, group in sightings.items() if not rule.readings for seen in group]
-    found = [
-        (rule, _judge(rule, Facts(group, context, machine, catalog)))
-        for rule, seen in sightings.items()
-        if rule.readings
-        for group in (split_by_stack(seen) if "libraries" in rule.readings[-1].needs else [seen])
-    ]
+    found = []
+    for rule, seen in sightings.items():
+        for group in split_by_stack(seen) if any("libraries" in each.needs for each in rule.readings) else [seen]:
+            facts = Facts(group, context, machine, catalog)
+            if reading := next((each for each in rule.readings if holds(each.when, facts.get)), None):
+                found.append((rule, _finding(reading, facts)))
     causes = sorted(_without_consequences(found), key=lambda finding: _SEVERITIES.index(finding.severity))
     return tuple(causes) or (_NOT_RECOGNISED,)
 
 
-def _judge(rule: Rule, facts: Facts) -> Finding:
-    reading = next(reading for reading in rule.readings if holds(reading.when, facts.get))
+def _finding(reading: Reading, facts: Facts) -> Finding:
     if reading.driver_fault:
         return explain(Fault(reading.code, facts.sightings[0].text, is_mild=False), facts.machine)
     needs = needs_of(reading, facts)

@@ -13,7 +13,9 @@ _MOST_SHAPES = 200_000
 _QUOTES_IN_A_LINE = 4
 _COUNTERS = b"0123456789abcdef"
 
-_ESCAPES = re.compile(r"(?:\x1b|\\u001b|\\x1b|\\033|\^\[|←|␛)\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
+# The escape character also arrives spelled out, from notebooks and from old consoles.
+_ESCAPE_SPELLINGS = ("\\u001b[", "\\x1b[", "\\033[", "^[[", "\u2190[", "\u241b[")
+_ESCAPES = re.compile(r"\x1b(?:\[[0-9;?]*[A-Za-z]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 _QUOTES = "'\"`\u2018\u2019\u201c\u201d\ufeff\u200b"
 _LOOK_ALIKES = {"\u00a0": " ", "\u3000": " ", "\t": " ", "\uff1a": ":", "\uff0c": ",", "\u2502": " ", "\u2503": " "}
 _NEW_RECORD = re.compile(r"\[?[0-9]{4}-[0-9]{2}-[0-9]{2}|\[?[0-9]{2}:[0-9]{2}:[0-9]{2}|[IWEF][0-9]{4} [0-9]{2}:")
@@ -38,8 +40,10 @@ def read_passages(stream: BinaryIO) -> Iterator[str]:
 
 def plain(text: str) -> str:
     """Drops colour codes, quotation marks and frames, which differ from one copy of a message to the next."""
-    if "[" in text or "\x1b" in text:
-        text = _ESCAPES.sub("", text)
+    for spelling in _ESCAPE_SPELLINGS:
+        if spelling[0] in text:
+            text = text.replace(spelling, "\x1b[")
+    text = _ESCAPES.sub("", text)
     for quote in _QUOTES:
         text = text.replace(quote, "")
     for fancy, simple in _LOOK_ALIKES.items():
@@ -68,8 +72,10 @@ def unwrap(passage: str) -> str:
 def _whole_lines(stream: BinaryIO) -> Iterator[bytes]:
     pending = b""
     for block in _narrow_blocks(stream):
-        # Zeros are left where PowerShell appended UTF-16 to a file in another encoding.
-        pending += block.replace(b"\0", b"").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        if b"\0" in block:
+            # PowerShell appends UTF-16 to a file in any encoding.
+            block = block.replace(codecs.BOM_UTF16_LE, b"").replace(b"\0", b"")
+        pending += block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         if len(pending) >= _BLOCK:
             end = pending.rfind(b"\n") + 1 or len(pending)
             yield pending[:end]

@@ -31,7 +31,7 @@ class Rule:
     title: str
     phrases: tuple[Phrase, ...]
     readings: tuple[Reading, ...] = ()
-    """The first that holds is taken, and the last always holds. A rule with none only gathers values for the others."""
+    """The first that holds is taken. A rule with none only gathers values for the others."""
     explains: Sequence[str] = ()
     """The codes of rules whose texts follow from this fault."""
     vague: bool = False

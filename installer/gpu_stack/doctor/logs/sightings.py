@@ -1,6 +1,7 @@
 """Finds the rules' texts in a log."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -24,11 +25,9 @@ class Sighting:
 
 def find_sightings(stream: BinaryIO) -> dict[Rule, list[Sighting]]:
     """In the order of the rules and their phrases."""
-    phrases = [phrase for rule in all_rules() for phrase in rule.phrases]
-    index = PhraseIndex(phrases)
-    found: dict[Phrase, dict[tuple[str, ...], Sighting]] = {phrase: {} for phrase in phrases}
+    found: defaultdict[Phrase, dict[tuple[str, ...], Sighting]] = defaultdict(dict)
     for passage in read_passages(stream):
-        wanted = [each for each in index.candidates(passage) if len(found[each]) < _most_of(each)]
+        wanted = [each for each in _index().candidates(passage) if len(found[each]) < _most_of(each)]
         text = unwrap(passage) if wanted else ""
         for phrase in wanted:
             for match, values in phrase.find(text):
@@ -54,6 +53,11 @@ def _surroundings(match: re.Match[str]) -> dict[str, str]:
         if folder := _FOLDER.search(match.string[max(0, start - 300) : start]):
             values["folder"] = folder[0][:-1]
     return values
+
+
+@cache
+def _index() -> PhraseIndex:
+    return PhraseIndex(phrase for rule in all_rules() for phrase in rule.phrases)
 
 
 @cache

@@ -1,0 +1,80 @@
+"""Writes the list of errors in docs/troubleshooting.md from the rules in manifests/diagnoses/."""
+
+from pathlib import Path
+
+from gpu_stack.detect.faults import explain
+from gpu_stack.detect.sighting import Fault
+from gpu_stack.doctor.logs.phrases import BLANK
+from gpu_stack.doctor.logs.rules import Rule, chapters
+from gpu_stack.doctor.logs.wording import say
+from gpu_stack.model.machine import Machine
+from gpu_stack.model.platform import LINUX
+
+PAGE = Path(__file__).parent.parent / "docs" / "troubleshooting.md"
+MARKER = "<!-- scripts/troubleshooting_page.py writes the rest of this page. -->\n"
+
+_EXAMPLES = {
+    "built_cuda": "12.4",
+    "built_cudnn": "8.9.2",
+    "capability": "86",
+    "component_name": "SOLVER",
+    "driver_cuda": "11040",
+    "found_cuda": "11.8",
+    "found_cudnn": "8.5.0",
+    "found_version": "11002",
+    "function_name": "Complete",
+    "gcc_version": "12",
+    "glibc_version": "2.27",
+    "glibcxx_version": "3.4.30",
+    "lowest_capability": "75",
+    "major_version": "12",
+    "minor_version": "4",
+    "ptx_version": "8.4",
+    "refused_version": "8",
+    "so_version": "0",
+    "target_capability": "86",
+    "wanted_version": "9000",
+}
+_WINDOWS_WORDS = (
+    "code",
+    "dll",
+    "error loading",
+    "win32",
+    "locate",
+    "module",
+    "missing",
+    "was not",
+    "->",
+    "执行",
+    "丢失",
+)
+
+
+def example_of(phrase: str) -> str:
+    """The phrase with a likely value in each blank."""
+    on_windows = any(word in phrase.lower() for word in _WINDOWS_WORDS)
+    values = {"library": "cudnn64_8.dll" if on_windows else "libcudnn.so.8", **_EXAMPLES}
+    return BLANK.sub(lambda blank: blank[0] if blank[0] == "..." else values[blank[0][1:-1]], phrase)
+
+
+def page() -> str:
+    parts = [PAGE.read_text(encoding="utf-8").partition(MARKER)[0] + MARKER]
+    for title, rules in chapters().items():
+        parts += [f"## {title}\n", *map(_section, rules)]
+    return "\n".join(parts)
+
+
+def _section(rule: Rule) -> str:
+    """It has only the sentences that hold for every log and machine."""
+    reading = rule.readings[-1]
+    if reading.driver_fault:
+        finding = explain(Fault(reading.code, "", is_mild=False), Machine(LINUX))
+        words = f"{finding.message.removesuffix(' ()')} {finding.remedy}"
+    else:
+        words = say([*reading.message, *reading.remedy], lambda name: "the loader's path" * (name == "search_path"))
+    texts = "\n".join(example_of(phrase.text) for phrase in rule.phrases)
+    return f"### {rule.title}\n\n```text\n{texts}\n```\n\n{words} (`{rule.code}`)\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8", newline="\n")

@@ -1,0 +1,72 @@
+"""What must hold for every rule, so that a new row needs no new test."""
+
+import json
+import re
+import shlex
+
+import pytest
+
+from gpu_stack.cli.arguments import parse_arguments
+from gpu_stack.doctor.logs.facts import Facts
+from gpu_stack.doctor.logs.rules import all_rules, chapters, common
+from gpu_stack.doctor.logs.wording import FIELD
+from gpu_stack.tables.components import canonical
+from scripts.troubleshooting_page import PAGE, example_of, page
+
+RULES = [rule for rules in chapters().values() for rule in rules]
+MACHINES = [
+    {"driver": None, "gpu": None},
+    {"driver": "575.57.08", "gpu": "6.1"},
+    {"driver": "472.12", "gpu": "8.6", "platform": "windows-x86_64"},
+]
+
+
+def commands_in(text):
+    return [shlex.split(command)[1:] for command in re.findall(r"`(install-gpu-stack[^`]*)`", text)]
+
+
+def accept(words):
+    parse_arguments(words)
+    if "--with" in words:
+        assert all(map(canonical, words[words.index("--with") + 1].split(",")))
+
+
+@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.code)
+def test_each_text_gives_its_own_finding_alone(diagnose, rule):
+    codes = {reading.code for reading in rule.readings}
+    for number, phrase in enumerate(rule.phrases):
+        log = f"File site-packages/mxnet/base.py\n{example_of(phrase.text).replace('...', ' ')}\n"
+        for machine in MACHINES if number == 0 else [MACHINES[number % len(MACHINES)]]:
+            (finding,) = diagnose(log, **machine)
+            assert finding.code in codes, phrase.text
+            assert finding.message and finding.remedy, phrase.text
+            assert not re.search(r"[{}]|^\[|None\b(?! is)", finding.message + finding.remedy)
+            for words in commands_in(finding.remedy):
+                accept(words)
+
+
+def test_every_fixed_command_is_one_that_we_accept():
+    sentences = [*common()["sentences"].values(), *(each.remedy for rule in RULES for each in rule.readings)]
+    commands = commands_in(" ".join(" ".join(group) for group in sentences).replace("{framework}", "torch"))
+    assert len(commands) > 20
+    for words in commands:
+        accept(words)
+
+
+def test_rules_name_only_facts_and_codes_that_exist():
+    blanks = {name for rule in all_rules() for phrase in rule.phrases for name, _ in FIELD.findall(phrase.text)}
+    given = {"framework", "folder", "needs", "needed_cuda", "present", "install", "conflict"}
+    known = blanks | given | set(dir(Facts)) | set(common()["sentences"])
+    readings = [reading for rule in RULES for reading in rule.readings]
+    sentences = [text for each in readings for text in (*each.message, *each.remedy, f"[{each.when}] ")]
+    sentences += [text for group in common()["sentences"].values() for text in group]
+    named = {name for name, _ in FIELD.findall(json.dumps([sentences, [dict(each.needs) for each in readings]]))}
+    for condition in (found[1] for text in sentences if (found := re.match(r"\[([^]]+)\]", text))):
+        named |= {name for test in condition.split(" & ") for name in re.findall("[a-z_]+", test.partition("~")[0])}
+    assert named <= known
+    assert {code for rule in RULES for code in rule.explains} <= {rule.code for rule in RULES}
+    assert len({rule.code for rule in RULES}) == len(RULES)
+
+
+def test_the_troubleshooting_page_is_in_step_with_the_rules():
+    assert PAGE.read_text(encoding="utf-8") == page(), "Run scripts/troubleshooting_page.py"
