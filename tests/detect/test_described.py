@@ -88,6 +88,8 @@ FORMS = {
         ["9.0"],
     ),
     "bare-csv": ("0, Tesla T4, 250.00, 551.78, 7.5\n1, Tesla T4, 70.12, 551.78, 7.5", "551.78", "12.4", ["7.5", "7.5"]),
+    "quoted-csv": ('"name"," driver_version"\n"Tesla T4"," 551.78"', "551.78", "12.4", ["7.5"]),
+    "csv-with-final-commas": ("name, compute_cap,\nTesla T4, 7.5,\nNVIDIA L4, 8.9,", None, None, ["7.5", "8.9"]),
     "command-as-header": (
         "$ nvidia-smi --query-gpu=power.draw,driver_version,compute_cap --format=csv,noheader,nounits\n"
         "310.55, 570.144, 12.0\nuser@host:~$",

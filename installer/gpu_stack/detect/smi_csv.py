@@ -28,7 +28,7 @@ def read_csv(text: str) -> Sighting:
     """A paste may hold several queries, each with other columns of the same GPUs."""
     queries = [_Query([])]
     for line in filter(None, text.splitlines()):
-        cells = [" ".join(cell.split()).strip('"') for cell in re.split("," if "," in line else r"[;\t]", line)]
+        cells = [" ".join(cell.split()).strip('" ') for cell in re.split("," if "," in line else r"[;\t]", line)]
         if (columns := _columns_in(line, cells)) is not None:
             queries.append(_Query(columns))
         elif row := _row_of(cells, queries[-1].columns):
@@ -83,7 +83,7 @@ def _is_name(cell: str) -> bool:
 
 def _sighting_of(query: _Query) -> Sighting:
     # A query in a loop repeats its rows.
-    identifier = next((name for name in _IDENTIFIERS if name in query.columns), "")
+    identifier = next((name for name in _IDENTIFIERS if name in query.columns), "index")
     rows = list({row.get(identifier, place): row for place, row in enumerate(query.rows)}.values())
     drivers = (row[_DRIVER] for row in rows if re.fullmatch(DRIVER, row.get(_DRIVER, "")))
     return Sighting(driver=next(drivers, None), gpus=tuple(map(_gpu_of, rows)))
