@@ -3,8 +3,11 @@
 Each function takes `Options`, whose fields are the command line's options, and raises a `GpuStackError`.
 """
 
+import os
 from collections.abc import Callable, Sequence
+from dataclasses import fields, replace
 from pathlib import Path
+from typing import Any
 
 from gpu_stack.errors import CheckError, DiskError, DownloadError, GpuStackError, InputError, NoFitError
 from gpu_stack.model.machine import Machine
@@ -40,18 +43,38 @@ def _agree(*_what: object) -> None:
     """Calling a function is consent enough."""
 
 
+def _checked(options: Options) -> Options:
+    """Takes one value for a list of one, and a path or a whole number for text."""
+    values: dict[str, Any] = {}
+    for field in fields(options):
+        value = getattr(options, field.name)
+        if field.default == ():
+            items = value if isinstance(value, (list, tuple, set, frozenset)) else [] if value is None else [value]
+            values[field.name] = tuple(_text(field.name, item) for item in items)
+        elif field.default is None and value is not None:
+            values[field.name] = _text(field.name, value)
+    return replace(options, **values)
+
+
+def _text(name: str, value: object) -> str:
+    if isinstance(value, bool) or not isinstance(value, (str, int, os.PathLike)):
+        remedy = "Give it as a string. As a number, 9.10 would mean 9.1."
+        raise InputError("bad-setting", f"The option {name} has {value!r}, which is not text.", remedy)
+    return os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)
+
+
 def detect(options: Options = _DEFAULTS) -> Machine:
     """This machine, or the one that the options describe."""
     from gpu_stack.workflows.inputs import machine_of
 
-    return machine_of(options)
+    return machine_of(_checked(options))
 
 
 def plan(options: Options = _DEFAULTS, *, progress: Progress = _SILENT) -> Plan:
     """What `install` would do, and why."""
     from gpu_stack.workflows.planning import Planner
 
-    return Planner(options, progress).plan()
+    return Planner(_checked(options), progress).plan()
 
 
 def install(
@@ -60,7 +83,7 @@ def install(
     """Installs, which accepts NVIDIA's licences. `confirm` is called before any change, and may raise to stop."""
     from gpu_stack.workflows import install
 
-    return install.install(options, progress, confirm)
+    return install.install(_checked(options), progress, confirm)
 
 
 def rollback(
@@ -73,7 +96,7 @@ def rollback(
     """Undoes the transaction named, or the last. `confirm` gets the prefix and a line for each transaction."""
     from gpu_stack.workflows import undoing
 
-    return undoing.rollback(options, transaction, progress, confirm)
+    return undoing.rollback(_checked(options), transaction, progress, confirm)
 
 
 def uninstall(
@@ -85,4 +108,4 @@ def uninstall(
     """Undoes every transaction on a stack."""
     from gpu_stack.workflows import undoing
 
-    return undoing.uninstall(options, progress, confirm)
+    return undoing.uninstall(_checked(options), progress, confirm)

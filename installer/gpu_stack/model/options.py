@@ -1,7 +1,7 @@
 """Everything that a caller can say about a job. The fields are the command line's options."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 
@@ -17,9 +17,10 @@ class Options:
     into_existing: bool = False
     env: str | None = None
     source: Sequence[str] = ()
-    index_url: str | None = None
-    conda_channel: str | None = None
-    nvidia_url: str | None = None
+    # An address may hold a password.
+    index_url: str | None = field(default=None, repr=False)
+    conda_channel: str | None = field(default=None, repr=False)
+    nvidia_url: str | None = field(default=None, repr=False)
     archive: Sequence[Path | str] = ()
     lock: Path | str | None = None
     from_: Path | str | None = None
