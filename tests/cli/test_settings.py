@@ -10,7 +10,12 @@ SAMPLE = Path(__file__).parents[1] / "samples" / "settings-format-1.toml"
 
 
 @pytest.fixture
-def merge(tmp_path, monkeypatch):
+def warnings():
+    return []
+
+
+@pytest.fixture
+def merge(tmp_path, monkeypatch, warnings):
     for folder in ("user", "project"):
         (tmp_path / folder).mkdir()
     monkeypatch.chdir(tmp_path / "project")
@@ -18,7 +23,7 @@ def merge(tmp_path, monkeypatch):
     def merge(flags=None, variables=None, command="install", **files):
         for folder, text in files.items():
             (tmp_path / folder / "gpu-stack.toml").write_text(text, encoding="utf-8")
-        return merge_settings(command, flags or {}, variables or {}, tmp_path / "user")
+        return merge_settings(command, flags or {}, variables or {}, tmp_path / "user", warnings.extend)
 
     return merge
 
@@ -52,6 +57,20 @@ def test_a_file_that_is_merely_found_says_only_what_to_install(merge, line):
     with pytest.raises(InputError, match=line.split()[0]):
         merge(project=line)
     assert len(merge({"config": "gpu-stack.toml"})) == 2
+
+
+@pytest.mark.parametrize("text", ["yes = true", "prefix = '/x'", "not toml"])
+def test_a_bad_file_in_the_working_folder_stops_changes_but_not_looking(merge, warnings, text):
+    for command in ("plan", "uninstall", "rollback"):
+        with pytest.raises(InputError):
+            merge(command=command, project=text)
+    assert merge(command="env", user="shell = 'fish'") == {"shell": "fish"}
+    assert [warning.message.endswith("is ignored.") for warning in warnings] == [True]
+
+
+def test_no_break_spaces_from_a_web_page(merge):
+    text = "\xa0cuda\xa0=\xa012.6.3\ngpu\u202f= 'a\xa0= b'"
+    assert merge(user=text) == {"cuda": "12.6.3", "gpu": ["a\xa0= b"]}
 
 
 def test_a_command_ignores_what_does_not_apply_to_it(merge):

@@ -23,6 +23,10 @@ _MODULES = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    for name in ("stdout", "stderr"):
+        # A service may be started with these closed.
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, "w", encoding="utf-8"))  # noqa: SIM115
     words = list(sys.argv[1:] if argv is None else argv)
     console = Console(as_json=_asks_for_json(words))
     try:
@@ -56,7 +60,7 @@ def _run(arguments: Arguments, console: Console) -> int:
     from gpu_stack.cli.settings import merge_settings
     from gpu_stack.host.system import user_places
 
-    settings = merge_settings(arguments.command, arguments.flags, os.environ, user_places().config)
+    settings = merge_settings(arguments.command, arguments.flags, os.environ, user_places().config, console.warn)
     console.configure(settings)
     _on_termination(_interrupt)
     module = next(name for name, commands in _MODULES.items() if arguments.command in commands)

@@ -2,17 +2,22 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from gpu_stack.cli.grammar import OPTIONS, Option, options_of
 from gpu_stack.cli.settings_file import FILE_NAME, read_settings_file
 from gpu_stack.errors import InputError
+from gpu_stack.model.findings import Finding
 
 Settings = dict[str, Any]
+Warn = Callable[[list[Finding]], None]
 
 _WHAT_TO_INSTALL = ("cuda", "cudnn", "for", "profile", "with", "only")
+# A bad file in the working folder does not stop these. It stops the rest, which would otherwise change, or plan to
+# change, another place than the file's author meant.
+_ONLY_READING = ("detect", "verify", "doctor", "list", "env", "run", "history", "completion")
 _PINNED_BY_A_LOCK = ("cuda", "cudnn", "profile", "with", "only", "lock", "from")
 # Giving the key also overrides these where a weaker layer set them.
 _OVERRIDES = {
@@ -26,7 +31,9 @@ _OVERRIDES = {
 _TRUTH = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}
 
 
-def merge_settings(command: str, flags: Settings, environ: Mapping[str, str], user_folder: Path) -> Settings:
+def merge_settings(
+    command: str, flags: Settings, environ: Mapping[str, str], user_folder: Path, warn: Warn
+) -> Settings:
     given = {name: _checked(OPTIONS[name], value, f"--{name}") for name, value in flags.items()}
     variables = {
         option.name: _checked(option, _from_variable(option, value), option.variable)
@@ -35,7 +42,7 @@ def merge_settings(command: str, flags: Settings, environ: Mapping[str, str], us
     }
     merged: Settings = {}
     for layer in (
-        *_file_layers(command, given.get("config") or variables.get("config"), user_folder),
+        *_file_layers(command, given.get("config") or variables.get("config"), user_folder, warn),
         variables,
         given,
     ):
@@ -45,21 +52,31 @@ def merge_settings(command: str, flags: Settings, environ: Mapping[str, str], us
     return merged
 
 
-def _file_layers(command: str, named: str | None, user_folder: Path) -> list[Settings]:
+def _file_layers(command: str, named: str | None, user_folder: Path, warn: Warn) -> list[Settings]:
     if named:
         return [_file_layer(command, Path(named).expanduser())]
     users, found = user_folder / FILE_NAME, Path(FILE_NAME)
     layers = [_file_layer(command, users)] if os.path.isfile(users) else []
     if os.path.isfile(found) and not (layers and users.samefile(found)):
-        layers.append(_file_layer(command, found.absolute()))
-        if forbidden := [name for name in layers[-1] if name not in _WHAT_TO_INSTALL]:
-            raise InputError(
-                "untrusted-setting",
-                f"{found.absolute()} sets {', '.join(forbidden)}, but a file that is merely found in the working "
-                f"folder may only set {', '.join(_WHAT_TO_INSTALL)}.",
-                f"If you trust the file, pass --config {FILE_NAME}. Otherwise remove those keys.",
-            )
+        try:
+            layers.append(_found_layer(command, found.absolute()))
+        except InputError as error:
+            if command not in _ONLY_READING:
+                raise
+            warn([Finding(error.code, "warning", f"{error.message} The file is ignored.", error.remedy)])
     return layers
+
+
+def _found_layer(command: str, path: Path) -> Settings:
+    layer = _file_layer(command, path)
+    if forbidden := [name for name in layer if name not in _WHAT_TO_INSTALL]:
+        raise InputError(
+            "untrusted-setting",
+            f"{path} sets {', '.join(forbidden)}, but a file that is merely found in the working "
+            f"folder may only set {', '.join(_WHAT_TO_INSTALL)}.",
+            f"If you trust the file, pass --config {FILE_NAME}. Otherwise remove those keys.",
+        )
+    return layer
 
 
 def _file_layer(command: str, path: Path) -> Settings:

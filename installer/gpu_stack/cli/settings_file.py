@@ -12,7 +12,9 @@ FILE_NAME = "gpu-stack.toml"
 FORMAT = 1
 
 # 12.6.3 and 580.95.05 are not TOML numbers, but nobody means anything else by them.
-_BARE_VERSION = re.compile(r"^([ \t]*[\w-]+[ \t]*=[ \t]*)([0-9]+(?:\.[0-9]+){2,})(?=[ \t]*(?:#.*)?$)", re.MULTILINE)
+_BARE_VERSION = re.compile(r"^([\w-]+ = )([0-9]+(?:\.[0-9]+){2,})(?=[ \t]*(?:#.*)?$)", re.MULTILINE)
+# Text copied from a web page has no-break spaces, which TOML does not take for spaces. In a value they stay.
+_KEY = re.compile(r"^[^\S\n]*([\w-]+)[^\S\n]*=[^\S\n]*", re.MULTILINE)
 _QUOTING = "Put text in straight quotes, and a Windows path in single ones: prefix = 'C:\\cuda'."
 
 
@@ -20,7 +22,7 @@ def read_settings_file(path: Path) -> dict[str, Any]:
     """Returns the file's values by option name."""
     import tomli
 
-    text = _BARE_VERSION.sub(r'\1"\2"', read_text(path, "settings file"))
+    text = _BARE_VERSION.sub(r'\1"\2"', _KEY.sub(r"\1 = ", read_text(path, "settings file")))
     try:
         # As a float, 9.10 would become 9.1.
         table = tomli.loads(text, parse_float=str)

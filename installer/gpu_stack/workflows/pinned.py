@@ -23,7 +23,8 @@ def lock_path(options: Options) -> Path | None:
         return absolute(options.lock) if options.lock else None
     bundle = absolute(options.from_)
     if not bundle.is_dir():
-        raise InputError("bad-bundle", f"The bundle {bundle} is not a folder.", "Give --from the bundle's folder.")
+        remedy = f"Give --from the folder that holds {BUNDLE_LOCK}. If it came as a tar or zip file, unpack that first."
+        raise InputError("bad-bundle", f"The bundle {bundle} is not a folder.", remedy)
     if options.lock:
         return absolute(options.lock)
     if not (bundle / BUNDLE_LOCK).is_file():
