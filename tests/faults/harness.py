@@ -2,22 +2,23 @@
 
 import itertools
 import re
+from functools import cached_property
 
 from gpu_stack.errors import GpuStackError
 from gpu_stack.transaction.state import read_state
 from tests.faults.disk import Recording, Sync, capture, restore
-from tests.support.faults import Fault, killed_at, stopped_at, watching
+from tests.support.faults import Fault, frozen_at_each_change, killed_at, stopped_at, watching
 
-_RANDOM_PART = re.compile(rb"(?<=\d)-[0-9a-f]{8}\b")
+_TRANSACTION_NAME = re.compile(rb"\d+-[0-9a-f]{8}\b")
 _BOOKKEEPING = re.compile(r"/\.gpu-stack/(?!made-|[^/]+/old/)")
 
 
 class Trial:
     """`root` holds everything that `action` changes, in its state before. `recover` is the next command.
 
-    Both are called with no arguments, in this process or a fork of it. `action` fails by raising, or by returning
-    an exit status other than 0. `ignore` lists relative paths, such as a cache, that may differ.
-    Each sweep returns the number of cases that it ran.
+    Both are called with no arguments, in this process or a fork of it. `action` fails by raising.
+    `ignore` lists relative paths, such as a cache, that may differ.
+    Each sweep returns the number of cases that it ran. `points`, an endless iterator, picks among the changes.
     """
 
     def __init__(self, root, action, recover, ignore=()):
@@ -26,9 +27,14 @@ class Trial:
         self._verdicts = {}
         self.start = capture(root)
         self.before = self.observe()
-        self.recording = Recording(root, action)
+        action()
         self.after = self.observe()
         assert self.before != self.after, "the action changes nothing"
+
+    @cached_property
+    def recording(self):
+        restore(self.root, self.start)
+        return Recording(self.root, self.action)
 
     def observe(self):
         """Bytes, modes and links, the backups, and what each log says is live or unfinished."""
@@ -36,15 +42,15 @@ class Trial:
         for path, node in capture(self.root):
             if f"{path}/".startswith(self._ignored) or _BOOKKEEPING.search(path):
                 continue
-            data = _RANDOM_PART.sub(b"", node.data) if isinstance(node.data, bytes) else node.data
+            data = _TRANSACTION_NAME.sub(b"", node.data) if isinstance(node.data, bytes) else node.data
             if path.endswith("/.gpu-stack"):
                 state = read_state((self.root / path).parent)
-                data = [logged.id for logged in state.live], len(state.interrupted)
-            name = _RANDOM_PART.sub(b"", path.encode(errors="surrogateescape"))
+                data = [(logged.kind, logged.note) for logged in state.live], len(state.interrupted)
+            name = _TRANSACTION_NAME.sub(b"", path.encode(errors="surrogateescape"))
             seen[name] = sorted([*seen.get(name, []), (node.mode, data)], key=repr)
         return seen
 
-    def _outcome(self):
+    def outcome(self):
         seen = self.observe()
         if seen in (self.before, self.after):
             return "before" if seen == self.before else "after"
@@ -56,29 +62,34 @@ class Trial:
             restore(self.root, image)
             try:
                 self.recover()
-                self._verdicts[image] = self._outcome()
+                self._verdicts[image] = self.outcome()
             except GpuStackError as error:
                 self._verdicts[image] = f"recovery failed: {error}"
         return self._verdicts[image]
 
-    def _require_whole(self, images):
+    def require_whole(self, images):
         for image in images:
             outcome = self.recovered_from(image)
             assert outcome in ("before", "after"), f"{outcome}\nfrom {[path for path, _ in image]}"
         return len(images)
 
-    def kills(self):
+    def kills(self, points=None):
         """A real SIGKILL at each change."""
         outcomes = []
-        for point in itertools.count():
+        for point in points or itertools.count():
             restore(self.root, self.start)
             if not killed_at(point, self.action):
                 break
             self.recover()
-            outcomes.append(self._outcome())
+            outcomes.append(self.outcome())
             assert outcomes[-1] in ("before", "after"), f"killed at {point}: {outcomes[-1]}"
         assert outcomes == sorted(outcomes, reverse=True), "there is more than one moment of commit"
         return len(outcomes)
+
+    def frozen_images(self, start, action):
+        """The different states that kills of `action` leave. Unlike `recording`, this copes with threads."""
+        restore(self.root, start)
+        return list(dict.fromkeys(frozen_at_each_change(action, lambda: capture(self.root))))
 
     def kills_during_recovery(self):
         """From each state that a kill leaves, each state that a kill of the recovery leaves."""
@@ -86,9 +97,9 @@ class Trial:
         for first in self.recording.kill_images():
             restore(self.root, first)
             seconds = Recording(self.root, self.recover).kill_images()
-            outcome = self._outcome()
+            outcome = self.outcome()
             assert outcome in ("before", "after"), outcome
-            count += self._require_whole(seconds)
+            count += self.require_whole(seconds)
             assert {self.recovered_from(image) for image in seconds} <= {outcome}, "recovery changed its mind"
         return count
 
@@ -114,7 +125,7 @@ class Trial:
 
     def power_cuts_during_recovery(self):
         images = (image for recording in self._killed_before_each_sync() for _, image in recording.power_cuts())
-        return self._require_whole(dict.fromkeys(images))
+        return self.require_whole(dict.fromkeys(images))
 
     def harm_in_recovery_without(self, skipped):
         cuts = (cut for recording in self._killed_before_each_sync() for cut in recording.power_cuts(skipped))
@@ -130,30 +141,28 @@ class Trial:
         return self._wrong_after_power_cut(self.recording.power_cuts(skipped))
 
     def torn_lines(self):
-        return self._require_whole(list(self.recording.torn_images("log.jsonl")))
+        return self.require_whole(list(self.recording.torn_images("log.jsonl")))
 
     def _half_done(self):
         homes = [self.root / path for path, _ in capture(self.root) if path.endswith("/.gpu-stack")]
         return any(logged.has("plan") for home in homes for logged in read_state(home.parent).interrupted)
 
-    def errors(self, strike, expected, lasting=False):
+    def errors(self, strike, expected, lasting=False, points=None):
         """`strike` raises at each change. The action must report that as one of `expected`, or cope with it."""
-        for point in itertools.count():
+        for count, point in enumerate(points or itertools.count()):
             restore(self.root, self.start)
             fault, failed = Fault(point, strike, lasting), False
             try:
                 with watching(fault):
-                    status = self.action()
-                failed = type(status) is int and status != 0
+                    self.action()
             except expected:
                 failed = True
             if not fault.struck:
-                break
+                return count
             assert lasting or not self._half_done(), f"{strike.__name__} at {point} was not undone at once"
             self.recover()
-            outcome = self._outcome()
+            outcome = self.outcome()
             assert outcome == "after" or (failed and outcome == "before"), f"{strike.__name__} at {point}: {outcome}"
-        return point
 
 
 def _difference(seen, wanted):

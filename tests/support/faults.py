@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+import stat
 import sys
 import threading
 from contextlib import contextmanager, suppress
@@ -51,7 +52,8 @@ def watching(listener):
 
     def wrap(name):
         def call(descriptor, *rest):
-            _announce(name, descriptor)
+            if name == "fsync" or stat.S_ISREG(os.fstat(descriptor).st_mode):
+                _announce(name, descriptor)
             return originals[name](descriptor, *rest)
 
         return call
@@ -108,20 +110,45 @@ def ctrl_c():
     raise KeyboardInterrupt
 
 
-def killed_at(point, action):
-    """Runs `action` in a forked child, which is killed at that change. False if it finished before that."""
+def sigterm():
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _in_child(action, listener):
     child = os.fork()
     if child == 0:
         status = 1
         try:
-            with watching(Fault(point, kill)):
+            with watching(listener):
                 action()
             status = 0
         finally:
             os._exit(status)
-    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    return child
+
+
+def killed_at(point, action):
+    """Runs `action` in a forked child, which is killed at that change. False if it finished before that."""
+    status = os.waitstatus_to_exitcode(os.waitpid(_in_child(action, Fault(point, kill)), 0)[1])
     assert status in (0, -signal.SIGKILL), f"the action failed by itself, with status {status}"
     return status != 0
+
+
+def frozen_at_each_change(action, look):
+    """Runs `action` in a forked child, and returns what look() sees each time SIGSTOP has halted all its threads.
+
+    That is what a SIGKILL at that moment would leave on the disk, for the price of one run instead of one a change.
+    """
+    child, seen = _in_child(action, lambda event, subject: os.kill(os.getpid(), signal.SIGSTOP)), []
+    while os.WIFSTOPPED(status := os.waitpid(child, os.WUNTRACED)[1]):
+        try:
+            seen.append(look())
+        except BaseException:
+            os.kill(child, signal.SIGKILL)
+            raise
+        os.kill(child, signal.SIGCONT)
+    assert status == 0, "the action failed by itself"
+    return seen
 
 
 def stopped_at(point, action, only=""):

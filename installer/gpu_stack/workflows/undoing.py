@@ -13,6 +13,7 @@ from gpu_stack.model.results import Undone
 from gpu_stack.transaction import claims, registry_claims, store, tenancy
 from gpu_stack.transaction.state import read_state
 from gpu_stack.transaction.store import Dropped, Logged
+from gpu_stack.transaction.undo import unfinished
 from gpu_stack.workflows.inputs import named_prefix
 from gpu_stack.workflows.runs import changing, marked_prefixes, rescued_finding
 from gpu_stack.workflows.stacks import default_prefix, index_entry, index_path, require_stack, same_folder, summary_of
@@ -31,8 +32,8 @@ def rollback(options: Options, transaction: str | None, progress: Progress, conf
     state = read_state(prefix)
     named = [logged for logged in (*state.live, *state.interrupted) if logged.id == transaction]
     doomed = named if transaction else state.interrupted or state.live[-1:]
-    if doomed or state.interrupted:
-        confirm(prefix, _lines(doomed or state.interrupted))
+    if concerned := [*dict.fromkeys([*unfinished(state), *doomed])]:
+        confirm(prefix, _lines(concerned))
     with changing(prefix, progress, create=False) as locked:
         # What looked interrupted may have been running, and has now finished: only what was confirmed is undone.
         undone = locked.rollback(transaction or (doomed[-1].id if doomed else None), options.force)
@@ -40,7 +41,7 @@ def rollback(options: Options, transaction: str | None, progress: Progress, conf
 
 
 def uninstall(options: Options, progress: Progress, confirm: Confirm) -> Undone:
-    prefix = named_prefix(options) or default_prefix() or _interrupted_prefix()
+    prefix = named_prefix(options) or _leaving_prefix() or default_prefix() or _interrupted_prefix()
     if prefix is None:
         return _forget_missing(None, confirm)
     if not tenancy.has_traces(real_path(prefix)):
@@ -74,6 +75,15 @@ def _interrupted_prefix() -> Path | None:
     for prefix in marked_prefixes():
         state = read_state(prefix)
         if state.interrupted or (not state.live and tenancy.has_traces(state.root)):
+            return prefix
+    return None
+
+
+def _leaving_prefix() -> Path | None:
+    """A half-removed stack may be off the user's list already. Repeating `uninstall` must not take the next one."""
+    for prefix in marked_prefixes():
+        state = read_state(prefix)
+        if tenancy.has_traces(state.root) and {*state.live} <= {*unfinished(state)}:
             return prefix
     return None
 
