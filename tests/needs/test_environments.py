@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gpu_stack.needs.environments import find_installation, read_environment
+from gpu_stack.needs.environments import find_installation
 from tests.support.layouts import make_tree
 from tests.support.requirements import posix_only
 
@@ -26,7 +26,7 @@ def test_each_layout_is_read_from_its_folder_its_interpreter_or_its_packages(
 ):
     root = make_tree(tmp_path / "my [env]", {**files, interpreter: "", f"{site}/a.py": ""})
     for path in (root, root / interpreter, root / site):
-        found = read_environment(path)
+        found = find_installation(path).environment
         assert (found.root, found.interpreter, found.site_packages) == (root, root / interpreter, root / site)
         assert found.version == version
 
@@ -53,11 +53,11 @@ def test_a_shim_is_run_only_when_it_is_on_the_path(tmp_path, monkeypatch):
     script = f"#!/bin/sh\necho {tmp_path}/real/bin/python\n"
     make_tree(tmp_path, {"shims/python": script, "real/lib/python3.12/site-packages/a": ""})
     (tmp_path / "shims/python").chmod(0o755)
-    assert read_environment(tmp_path / "shims/python") is None
+    assert find_installation(tmp_path / "shims/python") is None
     monkeypatch.setenv("PATH", str(tmp_path / "shims"))
-    assert read_environment(tmp_path / "shims/python").root == tmp_path / "real"
+    assert find_installation(tmp_path / "shims/python").environment.root == tmp_path / "real"
 
 
 def test_other_paths_are_no_environment(tmp_path):
     make_tree(tmp_path, {"bin/app": ""})
-    assert [read_environment(path) for path in (tmp_path, tmp_path / "bin/app", tmp_path / "absent")] == [None] * 3
+    assert [find_installation(path) for path in (tmp_path, tmp_path / "bin/app", tmp_path / "absent")] == [None] * 3

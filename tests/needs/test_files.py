@@ -13,7 +13,7 @@ from gpu_stack.needs.zip_member import DeflatedMember
 from tests.support.compile import library_name
 from tests.support.layouts import make_tree
 from tests.support.packing import wheel, zip_archive
-from tests.support.requirements import ON_WINDOWS, posix_only
+from tests.support.requirements import ON_WINDOWS
 
 SITE = "lib/python3.11/site-packages"
 CUBLAS_12, CUFFT_10, CUFFT_11 = library_name("cublas", 12), library_name("cufft", 10), library_name("cufft", 11)
@@ -175,11 +175,10 @@ def test_a_cpu_package_beside_the_gpu_one_is_pointed_out(tmp_path):
     assert [finding.code for finding in read(tmp_path).findings] == ["cpu-and-gpu-packages"]
 
 
-@posix_only("only ELF files have run paths")
-def test_library_dirs_come_from_real_run_paths(tmp_path, binary):
+def test_an_installed_package_names_the_binaries_that_were_read(tmp_path, binary):
     files = {**PADDLE_RECORD, "paddle/base/libpaddle.so": binary(), "paddle/libs/libblas.so.3": binary()}
     install(tmp_path, wheel(files, "paddlepaddle-gpu", "2.6.2"))
-    assert read(tmp_path).environment.library_dirs == (tmp_path / SITE / "paddle/libs",)
+    assert read(tmp_path).needs[0].files == (tmp_path / SITE / "paddle/base/libpaddle.so",)
 
 
 def test_a_library_number_is_not_a_cuda_number(tmp_path, binary):

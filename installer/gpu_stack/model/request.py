@@ -1,6 +1,6 @@
 """What the user asks of the resolver, and what it answers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpu_stack.model.artifacts import SOURCES, Artifact, Product, Profile, UserArchive
@@ -44,6 +44,8 @@ class Need:
     cpu_only: bool = False
     evidence: str = ""
     """Where this was read."""
+    files: tuple[Path, ...] = field(default=(), compare=False)
+    """The binaries that were read, when they are installed on this machine."""
 
 
 @dataclass(frozen=True)
@@ -52,8 +54,6 @@ class PythonEnvironment:
     interpreter: Path
     version: str | None
     site_packages: Path
-    library_dirs: tuple[Path, ...] = ()
-    """Folders inside the environment that its frameworks' own RUNPATH searches."""
 
 
 @dataclass(frozen=True)

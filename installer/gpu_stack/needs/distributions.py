@@ -18,7 +18,7 @@ from gpu_stack.needs.conclusions import Subject, conclude, plain_need
 from gpu_stack.needs.environments import Installation
 from gpu_stack.needs.evidence import Evidence, layout_of
 from gpu_stack.needs.packages import Package, folders_as_package, installed_packages, wheel_package
-from gpu_stack.needs.programs import own_folders, platform_findings
+from gpu_stack.needs.programs import platform_findings
 from gpu_stack.needs.provided import from_conda, from_requirements, libraries_among, nvidia_requirements
 from gpu_stack.tables.frameworks import framework_names, framework_of, is_cpu_package
 from gpu_stack.tables.libraries import LibraryName
@@ -52,12 +52,9 @@ def read_installation(installation: Installation, platform: Platform) -> Target:
     installed = installed_packages(installation.sites)
     around = _Surroundings(platform, environment.version, installed, from_conda(environment.root))
     targets: list[Target] = []
-    library_dirs: list[Path] = []
     for framework in framework_names():
         if packages := _packages_of(framework, installed, installation.sites):
-            evidence = Evidence()
-            targets.append(_read(packages, framework, around, evidence))
-            library_dirs += _own_runpaths(evidence, packages[0].site or environment.site_packages, environment.root)
+            targets.append(_read(packages, framework, around, Evidence()))
     if all(need.cpu_only for target in targets for need in target.needs) and not any(t.wishes for t in targets):
         targets += _other_users_of_cuda(around)
     findings = [finding for target in targets for finding in target.findings]
@@ -67,7 +64,7 @@ def read_installation(installation: Installation, platform: Platform) -> Target:
     return Target(
         wishes=tuple(wish for target in targets for wish in target.wishes),
         needs=tuple(need for target in targets for need in target.needs),
-        environment=replace(environment, library_dirs=tuple(dict.fromkeys(library_dirs))),
+        environment=environment,
         findings=tuple(findings),
     )
 
@@ -103,7 +100,8 @@ def _read(packages: list[Package], framework: str | None, around: _Surroundings,
     subject = Subject(main.label, system, framework, main.name, main.version, provided, around.conda_libraries)
     findings = (*platform_findings(main.label, evidence, around.platform), *_overwritten(packages))
     if need := _need_of(subject, evidence):
-        return Target(needs=(need,), findings=findings)
+        files = tuple(main.site / name for name in evidence.binaries) if main.site else ()
+        return Target(needs=(replace(need, files=files),), findings=findings)
     assert framework is not None
     specifier = f"=={main.version}" if main.version else ""
     wish = FrameworkWish(framework, main.name, specifier, python=around.python, installed=main.site is not None)
@@ -162,9 +160,3 @@ def _other_users_of_cuda(around: _Surroundings) -> Iterator[Target]:
             target = _read([package], None, around, evidence)
             if evidence.imported:
                 yield target
-
-
-def _own_runpaths(evidence: Evidence, site: Path, root: Path) -> Iterator[Path]:
-    for name, binary in evidence.binaries.items():
-        folders = own_folders(site / name, binary) if binary.runpaths else []
-        yield from (folder for folder in folders if folder.is_relative_to(root) and os.path.isdir(folder))

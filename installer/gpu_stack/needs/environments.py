@@ -33,11 +33,6 @@ class Installation:
     """Every folder from which it imports packages, in its own order."""
 
 
-def read_environment(path: Path) -> PythonEnvironment | None:
-    installation = find_installation(path)
-    return installation.environment if installation else None
-
-
 def is_interpreter_name(name: str) -> bool:
     return bool(_INTERPRETER.fullmatch(name))
 

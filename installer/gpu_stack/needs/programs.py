@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from gpu_stack.binaries.reader import Binary
@@ -24,7 +25,7 @@ def read_program(path: Path, platform: Platform) -> Target:
         if file.as_posix() in evidence.binaries or not (binary := evidence.add_binary(file.as_posix(), file)):
             continue
         for name in binary.needed:
-            found = next(filter(os.path.isfile, (folder / name for folder in own_folders(file, binary))), None)
+            found = next(filter(os.path.isfile, (folder / name for folder in _own_folders(file, binary))), None)
             if found and (library := parse_library_name(name)):
                 provided.add(library.component)
             elif found:
@@ -34,6 +35,7 @@ def read_program(path: Path, platform: Platform) -> Target:
     subject = Subject(path.name, next(iter(evidence.binaries.values())).system, provided=provided)
     uses_cuda = evidence.imported or evidence.mentioned or evidence.uses_driver
     need = conclude(subject, evidence) if uses_cuda else plain_need(subject, evidence, cpu_only=True)
+    need = replace(need, files=(path.resolve(),))
     return Target(needs=(need,), findings=platform_findings(path.name, evidence, platform))
 
 
@@ -46,7 +48,7 @@ def platform_findings(label: str, evidence: Evidence, platform: Platform) -> tup
     return (Finding("other-platform", "warning", message, remedy),)
 
 
-def own_folders(file: Path, binary: Binary) -> list[Path]:
+def _own_folders(file: Path, binary: Binary) -> list[Path]:
     """Where the loader looks for a file's libraries, as far as that depends on the file's own place."""
     relative = (re.subn(r"^\$\{?ORIGIN}?", ".", entry) for entry in binary.runpaths)
     folders = ["."] if binary.system == "windows" else [entry for entry, count in relative if count]
