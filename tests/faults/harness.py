@@ -149,7 +149,8 @@ class Trial:
 
     def errors(self, strike, expected, lasting=False, points=None):
         """`strike` raises at each change. The action must report that as one of `expected`, or cope with it."""
-        for count, point in enumerate(points or itertools.count()):
+        count = 0
+        for point in points or itertools.count():
             restore(self.root, self.start)
             fault, failed = Fault(point, strike, lasting), False
             try:
@@ -158,11 +159,13 @@ class Trial:
             except expected:
                 failed = True
             if not fault.struck:
-                return count
+                break
+            count += 1
             assert lasting or not self._half_done(), f"{strike.__name__} at {point} was not undone at once"
             self.recover()
             outcome = self.outcome()
             assert outcome == "after" or (failed and outcome == "before"), f"{strike.__name__} at {point}: {outcome}"
+        return count
 
 
 def _difference(seen, wanted):

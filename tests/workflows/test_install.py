@@ -90,14 +90,16 @@ def test_verify_finds_damage_and_the_same_install_mends_it(mirror, prefix, damag
     assert not cudnn_in(prefix).exists()
 
 
-def test_damage_that_keeps_size_and_time_is_mended_too(mirror, prefix):
+@pytest.mark.parametrize("found_by", ["verify", "--force"])
+def test_damage_that_keeps_size_and_time_is_mended_too(mirror, prefix, found_by):
     ask(*STACK, "--prefix", prefix)
     path = cudnn_in(prefix)
     good, status = path.read_bytes(), path.stat()
     path.write_bytes(good[:-1] + b"\x7f")
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-    assert "--force" in ask("verify", status=6)["findings"][0]["remedy"]
-    assert ask(*STACK, "--prefix", prefix, "--force")["changed"]
+    if found_by == "verify":
+        assert path.name in ask("verify", status=6)["findings"][0]["message"]
+    assert ask(*STACK, "--prefix", prefix, *["--force"] * (found_by == "--force"))["changed"]
     assert path.read_bytes() == good
 
 

@@ -47,15 +47,20 @@ def read_toolkit(path: Path, platform: Platform) -> Toolkit | None:
     return Toolkit(path, cuda, cudnn) if cuda or cudnn else None
 
 
+def library_folders(root: Path, platform: Platform) -> list[Path]:
+    """Where a tree of any layout keeps the libraries that programs load."""
+    return [folder for pattern in _LIBRARY_DIRS[platform.system] for folder in matching(root, pattern)]
+
+
 def _selected_places(platform: Platform, root: Path) -> Iterator[Path]:
     yield from _in_variables(["CUDA_PATH", "CUDA_HOME"] if platform.is_windows else ["CUDA_HOME", "CUDA_PATH"])
     if nvcc := shutil.which("nvcc"):
-        yield _tree_of(Path(os.path.abspath(nvcc)))
+        yield tree_of(Path(os.path.abspath(nvcc)))
     if not platform.is_windows:
         yield root / "usr/local/cuda"
 
 
-def _tree_of(nvcc: Path) -> Path:
+def tree_of(nvcc: Path) -> Path:
     """The nvcc on PATH may be a link into its tree, or a script that runs the real one."""
     if os.path.islink(nvcc) or os.path.islink(nvcc.parent):
         nvcc = nvcc.resolve()
@@ -124,5 +129,5 @@ def _headers(path: Path, *names: str) -> Iterator[str]:
 def _libraries(path: Path, platform: Platform, stem: str) -> list[str]:
     """The file names of a library, the newest and most exact first."""
     pattern = f"{stem}64_*.dll" if platform.is_windows else f"lib{stem}.so.*"
-    names = {found.name for folder in _LIBRARY_DIRS[platform.system] for found in matching(path, f"{folder}/{pattern}")}
+    names = {found.name for folder in library_folders(path, platform) for found in matching(folder, pattern)}
     return sorted(names, key=version_key, reverse=True)

@@ -38,7 +38,7 @@ def check(pythons: Sequence[PythonEnvironment]) -> None:
                 f"{python.root} is in your own home folder, where sudo would leave a file that you cannot change.",
                 "Run the same command without sudo.",
             )
-        if not can_edit(_pth_file(python)):
+        if not can_edit(pth_file(python)):
             raise DiskError(
                 "permission-denied",
                 f"Cannot write to {python.site_packages}.",
@@ -48,7 +48,7 @@ def check(pythons: Sequence[PythonEnvironment]) -> None:
 
 def operations(variables: Variables, pythons: Sequence[PythonEnvironment]) -> list[Operation]:
     line = _PTH_LINE.format(os.fsencode(variables.script(_HOOK)))
-    return [BlockClaim(path, line) for path in dict.fromkeys(map(_pth_file, pythons))]
+    return [BlockClaim(path, line) for path in dict.fromkeys(map(pth_file, pythons))]
 
 
 def script_files(variables: Variables) -> dict[str, bytes]:
@@ -79,5 +79,5 @@ def next_steps(pythons: Sequence[PythonEnvironment]) -> list[str]:
     ]
 
 
-def _pth_file(python: PythonEnvironment) -> Path:
+def pth_file(python: PythonEnvironment) -> Path:
     return python.site_packages / "gpu-stack.pth"

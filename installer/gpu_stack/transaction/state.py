@@ -1,7 +1,8 @@
 """A read-only view of a prefix: its transactions, and the files that are ours now."""
 
+import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -68,6 +69,16 @@ class State:
             if why:
                 found.append((path, why))
         return found
+
+    def reveal(self, altered: Iterable[str]) -> None:
+        """Touches those of these files whose size and time hide their damage, so that a quick look finds it too."""
+        for path in altered:
+            entry, where = self.files[path], inside(self.root, path)
+            with suppress(OSError):
+                status = files.status_of(where)
+                unremarkable = status and status.st_mtime_ns == entry.mtime and not entry.difference(where, status)
+                if unremarkable and entry.difference(where, status, thorough=True):
+                    os.utime(where)
 
     def pending(self, operations: Iterable["Operation"]) -> list["Operation"]:
         """Those that are not in effect already."""

@@ -35,7 +35,7 @@ def verify_stack(
     Without `thorough` this is the check after an install, where an error undoes the install. So nvcc builds nothing,
     and a fault of the machine, its GPU or a framework is only a warning. A fault of a `foreign` toolkit always is.
     """
-    results = [_check_files(state_files, altered, prefix, thorough)]
+    results = [check_files(state_files, altered, prefix, thorough)]
     if platform == current_platform():
         results += _run(Tree(selection, prefix.absolute(), platform, state_files, environ, foreign), thorough, pythons)
     else:
@@ -49,7 +49,7 @@ def verify_stack(
     return Verification(tuple(result.check for result in results), tuple(findings))
 
 
-def _check_files(files: Collection[str], altered: Sequence[tuple[str, str]], prefix: Path, thorough: bool) -> Result:
+def check_files(files: Collection[str], altered: Sequence[tuple[str, str]], prefix: Path, thorough: bool) -> Result:
     if not altered:
         return passed("files", f"{len(files)} match the log{' by SHA-256' if thorough else ''}")
     named = ", ".join(f"{path} ({why})" for path, why in altered[:_FILES_NAMED])

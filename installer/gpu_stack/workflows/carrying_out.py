@@ -30,7 +30,7 @@ def carry_out(work: Work, store: Store, supply: Supply, *, force: bool) -> Insta
     plan, exposure, state = work.plan, work.exposure, store.state
     layout = layout_for(exposure.prefix, exposure.platform, plan.selection.cuda, plan.foreign)
     with store.begin("install") as txn:
-        _reveal_damage(layout, work.difference.altered)
+        state.reveal(work.difference.altered)
         if work.difference.to_stage:
             supply.progress.step("Downloading and unpacking" if plan.downloads else "Unpacking")
         stage = partial(_stage, plan.selection.profile, layout, txn, supply)
@@ -59,13 +59,6 @@ def carry_out(work: Work, store: Store, supply: Supply, *, force: bool) -> Insta
         checks=verification.checks,
         next_steps=tuple(next_steps(exposure.scope, variables, exposure.pythons)),
     )
-
-
-def _reveal_damage(layout: Layout, altered: tuple[str, ...]) -> None:
-    """The transaction reads a file only if its time has changed, and a failing disk changes none."""
-    for path in altered:
-        if (file := layout.prefix / path).is_file() and not file.is_symlink():
-            os.utime(file)
 
 
 def _stage(

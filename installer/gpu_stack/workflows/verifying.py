@@ -5,12 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpu_stack.detect.toolkits import read_toolkit
+from gpu_stack.environment.python import pth_file
 from gpu_stack.host.system import current_platform
 from gpu_stack.model.findings import Finding, Verification
 from gpu_stack.model.options import Options
 from gpu_stack.model.request import PythonEnvironment, Selection
 from gpu_stack.transaction.claims import read_claims
-from gpu_stack.transaction.state import read_state
+from gpu_stack.transaction.state import State, read_state
 from gpu_stack.verify.stack import verify_stack
 from gpu_stack.workflows.inputs import named_prefix, targets_of
 from gpu_stack.workflows.stacks import Stack, require_stack, stack_in
@@ -18,7 +19,7 @@ from gpu_stack.workflows.stacks import Stack, require_stack, stack_in
 
 def verify(options: Options) -> tuple[Stack, Verification]:
     pythons = [target.environment for target in targets_of(options, current_platform()) if target.environment]
-    stack = _stack(named_prefix(options) or _prefix_seen_by(pythons))
+    stack = stack_or_toolkit(named_prefix(options) or next(filter(None, map(prefix_seen_by, pythons)), None))
     state = stack.state
     verification = verify_stack(
         stack.selection,
@@ -31,10 +32,7 @@ def verify(options: Options) -> tuple[Stack, Verification]:
         foreign=stack.foreign and bool(state.live),
         pythons=pythons,
     )
-    findings = list(verification.findings)
-    if state.interrupted:
-        message = f"Transaction {state.interrupted[-1].id} in {stack.prefix} was interrupted, or is still running."
-        findings.append(Finding("interrupted-transaction", "error", message, "Run `install-gpu-stack rollback`."))
+    findings = [*verification.findings, *interruption(stack.prefix, state)]
     ran_on_gpu = any(check.name.startswith("gpu") and check.status != "skipped" for check in verification.checks)
     if options.require_gpu and not ran_on_gpu:
         message = "--require-gpu was given, and nothing could be run on a GPU."
@@ -42,12 +40,21 @@ def verify(options: Options) -> tuple[Stack, Verification]:
     return stack, replace(verification, findings=tuple(findings))
 
 
-def _prefix_seen_by(pythons: list[PythonEnvironment]) -> Path | None:
-    claims = [claim for python in pythons for claim in read_claims(python.site_packages / "gpu-stack.pth")]
+def interruption(prefix: Path, state: State) -> list[Finding]:
+    if not state.interrupted:
+        return []
+    message = f"Transaction {state.interrupted[-1].id} in {prefix} was interrupted, or is still running."
+    remedy = f'Run `install-gpu-stack rollback --prefix "{prefix}"` to undo it, or run the same command again.'
+    return [Finding("interrupted-transaction", "error", message, remedy)]
+
+
+def prefix_seen_by(python: PythonEnvironment) -> Path | None:
+    """The stack that --env python has given to this environment."""
+    claims = read_claims(pth_file(python))
     return next((Path(claim.prefix) for claim in reversed(claims) if claim.exists), None)
 
 
-def _stack(prefix: Path | None) -> Stack:
+def stack_or_toolkit(prefix: Path | None) -> Stack:
     if prefix and not stack_in(prefix, state := read_state(prefix)):
         toolkit = read_toolkit(prefix, current_platform())
         if toolkit and toolkit.cuda:

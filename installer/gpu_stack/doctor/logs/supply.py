@@ -24,7 +24,7 @@ def split_by_stack(sightings: Sequence[Sighting]) -> list[list[Sighting]]:
     """Libraries that no one stack holds together were missed by different programs."""
     groups: list[list[Sighting]] = []
     for seen in sightings:
-        group = next((group for group in groups if _library_needs([*group, seen]) is not None), None)
+        group = next((group for group in groups if library_needs(_libraries([*group, seen])) is not None), None)
         if group is None:
             groups.append([seen])
         else:
@@ -36,7 +36,7 @@ def needs_of(reading: Reading, facts: Facts) -> dict[str, str]:
     needs: dict[str, str] = {}
     for product, template in reading.needs.items():
         if product == "libraries":
-            needs |= _library_needs(facts.sightings) or {}
+            needs |= library_needs(_libraries(facts.sightings)) or {}
         elif specifier := fill(template, facts.get):
             needs[product] = intersect([specifier]) or specifier
     if "libraries" in reading.needs:
@@ -96,10 +96,10 @@ def _libraries(sightings: Iterable[Sighting], key: str = "library") -> list[Libr
     return [name for seen in sightings if (name := parse_library_name(seen.values.get(key, "")))]
 
 
-def _library_needs(sightings: Iterable[Sighting]) -> dict[str, str] | None:
+def library_needs(libraries: Iterable[LibraryName]) -> dict[str, str] | None:
     """None when they contradict each other."""
     needs: dict[str, str] = {}
-    for library in _libraries(sightings):
+    for library in libraries:
         product = components.product_of(library.component)
         if product in _TITLES and not _narrow(needs, product, getattr(library, product)):
             return None
