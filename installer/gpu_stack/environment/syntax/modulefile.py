@@ -10,6 +10,8 @@ _IS_LMOD = '[info exists ModuleTool] && $ModuleTool eq "Lmod"'
 _CHOOSE_ENCODING = f'set encoding [expr {{{_IS_LMOD} ? "utf-8" : [encoding system]}}]'
 # Lmod pastes a path into Lua code without escaping it.
 _REFUSE_LMOD = f'if {{{_IS_LMOD}}} {{error "Lmod cannot load a folder with a double quote or backslash in its name"}}'
+# Loaded together, cuda/12.6 and cuda/13.0 would mix, and unloading either would unset CUDA_HOME.
+_ONE_VERSION = "if {[regexp {^([^/].*)/} [module-info name] -> family]} {conflict $family}"
 
 
 def quote(text: str) -> str:
@@ -21,7 +23,7 @@ def quote(text: str) -> str:
 
 
 def render(variables: Variables) -> str:
-    lines = ["#%Module1.0", 'module-whatis "CUDA and cuDNN, installed by install-gpu-stack"']
+    lines = ["#%Module1.0", 'module-whatis "CUDA and cuDNN, installed by install-gpu-stack"', _ONE_VERSION]
     prefix = str(variables.prefix)
     if not prefix.isascii():
         lines.append(_CHOOSE_ENCODING)
