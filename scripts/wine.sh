@@ -22,7 +22,8 @@ export WINEPREFIX=$machine/prefix WINEDEBUG=-all WINEDLLOVERRIDES='mscoree,mshtm
 windows_path() { printf 'Z:%s' "${1//\//\\}"; }
 
 as_chinese_user() {
-    env -u DISPLAY -u VIRTUAL_ENV -u PYTHONPATH -u TMPDIR LOCPATH="$machine/locale" LC_ALL=zh_CN.UTF-8 USER=张三 \
+    env -u DISPLAY -u VIRTUAL_ENV -u PYTHONPATH -u PYTHONDONTWRITEBYTECODE -u TMPDIR \
+        LOCPATH="$machine/locale" LC_ALL=zh_CN.UTF-8 USER=张三 \
         WINEPATH="$(windows_path "$python_dir");$(windows_path "$python_dir/Library/bin")" "$@"
 }
 
@@ -89,6 +90,11 @@ run() {
         exit 2
     fi
     { flock 9 && start_server; } 9>"$machine/server.lock"
+    # Wine would start a desktop for the first broadcast, and that would inherit the sender's pipes and keep them open.
+    export WINEDLLOVERRIDES="explorer.exe,$WINEDLLOVERRIDES"
+    for name in REAL_PACKAGES PIP_CERT REQUESTS_CA_BUNDLE SSL_CERT_FILE; do
+        [[ ${!name:-} != /* ]] || export "$name=$(windows_path "${!name}")"
+    done
     # Windows Python dies at start when its output is a Linux file, so both streams go through pipes.
     { as_chinese_user wine "$@" 2>&1 >&3 3>&- | cat >&2; } 3>&1 | cat
 }

@@ -27,6 +27,7 @@ _CUPTI_DIR = "extras/CUPTI/lib64"
 class Variables:
     prefix: Path
     platform: Platform
+    cuda: str | None
     values: Mapping[str, str]
     """Set whatever they held before."""
     program_dirs: tuple[Path, ...]
@@ -86,6 +87,7 @@ def stack_variables(prefix: Path, platform: Platform, cuda: str | None, files: I
     return Variables(
         prefix,
         platform,
+        cuda,
         values,
         program_dirs=(prefix / "bin",) if holds("bin") else (),
         library_dirs=tuple(prefix / folder for folder in library_dirs),

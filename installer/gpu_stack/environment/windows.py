@@ -8,7 +8,9 @@ from pathlib import Path
 from gpu_stack.environment.variables import ADDED, XLA_FLAGS, Variables
 from gpu_stack.errors import DiskError
 from gpu_stack.host import registry
+from gpu_stack.host.elevation import elevated_command
 from gpu_stack.model.findings import Finding
+from gpu_stack.model.versions import satisfies
 from gpu_stack.tables.libraries import parse_library_name
 from gpu_stack.transaction.operations import Operation, RegistryPathClaim, RegistryVariableClaim
 
@@ -18,7 +20,8 @@ def check(scope: str) -> None:
         raise DiskError(
             "needs-administrator",
             "--env system changes the variables of the whole machine, which only an administrator may do.",
-            "Run the same command in a terminal opened with 'Run as administrator', or use --env user.",
+            "Use --env user, which needs no special rights. Or open a terminal with 'Run as administrator' and run: "
+            f"{elevated_command() or 'the same command'}",
         )
 
 
@@ -39,7 +42,7 @@ def findings(scope: str, variables: Variables) -> Iterator[Finding]:
         return
     for entry in dict.fromkeys(filter(None, machine_path.text.split(";"))):
         folder = Path(ntpath.expandvars(entry.strip().strip('"')))
-        if not folder.is_relative_to(variables.prefix) and (rival := _cuda_file_in(folder)):
+        if not folder.is_relative_to(variables.prefix) and (rival := _rival_in(folder, variables.cuda)):
             yield Finding(
                 "path-outranked",
                 "warning",
@@ -55,9 +58,15 @@ def _has_own_xla_flags(scope: str) -> bool:
     return flags is not None and flags != registry.read_value(scope, ADDED + XLA_FLAGS)
 
 
-def _cuda_file_in(folder: Path) -> str | None:
+def _rival_in(folder: Path, cuda: str | None) -> str | None:
     try:
         names = sorted(name.lower() for name in os.listdir(folder))
     except OSError:
         return None
-    return next((name for name in names if name == "nvcc.exe" or parse_library_name(name)), None)
+    return next((name for name in names if name == "nvcc.exe" or _could_be_ours(name, cuda)), None)
+
+
+def _could_be_ours(name: str, cuda: str | None) -> bool:
+    """The driver puts PhysX on the machine's PATH, with a cudart64_65.dll that is in nobody's way."""
+    library = parse_library_name(name)
+    return library is not None and (not library.cuda or not cuda or satisfies(cuda, library.cuda))

@@ -1,20 +1,37 @@
-"""The running command, written so that it can be pasted where the user has more rights."""
+"""Our own command, written so that it can be pasted into another terminal."""
 
 import os
+import re
 import shlex
 import subprocess
 import sys
+from collections.abc import Sequence
 
 
 def elevated_command() -> str:
-    """Empty when we are being used as a library, whose caller's command we cannot know."""
+    """What to run with more rights, each command in backticks.
+
+    Empty when we are being used as a library, whose caller's command we cannot know.
+    """
     program = os.path.splitext(os.path.abspath(sys.argv[0]))[0]
     if not program.endswith(("install-gpu-stack", os.path.join("gpu_stack", "__main__"))):
         return ""
     # The full path is needed: an administrator's PATH does not have the user's environment on it.
     words = [sys.executable, "-m", "gpu_stack", *sys.argv[1:]]
-    if sys.platform == "win32":
-        command = subprocess.list2cmdline(words)
-        # cmd /c runs a quoted program from PowerShell as well as from cmd.
-        return f"cmd /c call {command}" if command.startswith('"') else command
-    return shlex.join(["sudo", *words])
+    if sys.platform != "win32":
+        return f"`{shlex.join(['sudo', *words])}`"
+    command = windows_command(words)
+    # cmd /c runs a quoted program from PowerShell as well as from cmd.
+    starter = "cmd /c call " if command.startswith('"') else ""
+    # An administrator's terminal opens in System32, where relative paths and gpu-stack.toml would not be found.
+    return f"`{windows_command(['pushd', os.getcwd()])}` and then `{starter}{command}`"
+
+
+def windows_command(words: Sequence[str]) -> str:
+    """Quotes for the program's sake, and also whatever cmd or PowerShell would read, such as the > of paddle>=2."""
+    return " ".join(word if re.fullmatch(r"[\w.:\\/=+~-]+", word) else _quoted(word) for word in words)
+
+
+def _quoted(word: str) -> str:
+    # list2cmdline quotes only a word that has a space.
+    return '"' + subprocess.list2cmdline([f" {word}"])[2:]
