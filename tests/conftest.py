@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -7,6 +8,9 @@ pytest_plugins = ["tests.support.registry", "tests.support.mirror"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
+
+# A shell starts a background job with Ctrl-C ignored, and every child would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _USERS_OWN = (
     "GPU_STACK_",
@@ -20,6 +24,7 @@ _USERS_OWN = (
     "ZDOTDIR",
     "LD_LIBRARY_PATH",
     "GITHUB_",
+    "NVCC_",
 )
 
 

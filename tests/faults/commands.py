@@ -7,7 +7,8 @@ import venv
 from contextlib import redirect_stderr, redirect_stdout
 
 from gpu_stack.cli import main
-from tests.support.mirror import MACHINE, STACK, cudnn_header, library_file
+from tests.support.layouts import cudnn_header
+from tests.support.mirror import MACHINE, STACK, library_file
 from tests.support.transactions import Link, Program, write_tree
 
 PREFIX = "opt/cuda"

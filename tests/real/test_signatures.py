@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import subprocess
 
 import pytest
@@ -17,8 +18,8 @@ from tests.support.standins import standin_driver
 HEADERS = (
     "cuda cuda_runtime_api nvrtc cudnn cublas_v2 cufft curand cusolverDn cusparse nvjpeg nppcore nvJitLink nvFatbin"
 )
-# NCCL is not part of a default stack.
-FUNCTIONS = [name for name in PARAMETERS if not name.startswith("nccl")]
+# Neither NCCL nor cuDNN 8 is part of a default stack.
+FUNCTIONS = [name for name in PARAMETERS if not re.search("^nccl|(Infer|Train)VersionCheck", name)]
 
 
 def assertions(functions, constants):

@@ -12,6 +12,7 @@ from gpu_stack.catalog.entries import format_entries, table_path
 from gpu_stack.host.system import current_platform, user_places
 from gpu_stack.workflows.inputs import catalog_updates
 from tests.support import packing
+from tests.support.layouts import cudnn_header
 from tests.support.requirements import ON_WINDOWS
 from tests.support.server import FileServer
 from tests.support.snapshot import snapshot
@@ -30,11 +31,6 @@ def library_file(component, version):
     with tempfile.TemporaryDirectory() as folder:
         path = standin(component, version, Path(folder))
         return path.name, path.read_bytes()
-
-
-def cudnn_header(version):
-    names = ("MAJOR", "MINOR", "PATCHLEVEL")
-    return "".join(f"#define CUDNN_{name} {number}\n" for name, number in zip(names, version.split("."), strict=True))
 
 
 def _archive(source, entry):

@@ -4,7 +4,8 @@ import pytest
 
 from tests.support import packing
 from tests.support.command import ask, refusal
-from tests.support.mirror import MACHINE, cudnn_header, library_file
+from tests.support.layouts import cudnn_header
+from tests.support.mirror import MACHINE, library_file
 from tests.support.requirements import ON_WINDOWS, posix_only
 from tests.support.snapshot import snapshot
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
 Severity = Literal["error", "warning", "info"]
 CheckStatus = Literal["passed", "failed", "skipped"]
@@ -29,6 +29,10 @@ class Check:
 class Verification:
     checks: tuple[Check, ...] = ()
     findings: tuple[Finding, ...] = ()
+
+
+def gravest_first(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity))
 
 
 def has_error(findings: Iterable[Finding]) -> bool:

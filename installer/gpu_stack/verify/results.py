@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gpu_stack.model.findings import Check, Finding, Severity
 
-REPAIR = "Run the same install command again: it mends missing and altered files. With --force it hashes each."
+REPAIR = "Run the same install command again: it mends missing and altered files."
 ASK_THE_DOCTOR = "Run `install-gpu-stack doctor` to look for the cause."
 
 

@@ -21,12 +21,14 @@ def verify(options: Options) -> tuple[Stack, Verification]:
     pythons = [target.environment for target in targets_of(options, current_platform()) if target.environment]
     stack = stack_or_toolkit(named_prefix(options) or next(filter(None, map(prefix_seen_by, pythons)), None))
     state = stack.state
+    altered = state.altered(thorough=True)
+    state.reveal(path for path, _why in altered)
     verification = verify_stack(
         stack.selection,
         stack.prefix,
         stack.platform,
         state.files,
-        state.altered(thorough=True),
+        altered,
         stack.variables.applied_to(os.environ),
         thorough=True,
         foreign=stack.foreign and bool(state.live),

@@ -2,16 +2,14 @@
 
 import json
 import re
-import shlex
 
 import pytest
 
-from gpu_stack.cli.arguments import parse_arguments
 from gpu_stack.doctor.logs.facts import Facts
 from gpu_stack.doctor.logs.rules import all_rules, chapters, common
 from gpu_stack.doctor.logs.wording import FIELD
-from gpu_stack.tables.components import canonical
 from scripts.troubleshooting_page import PAGE, example_of, page
+from tests.support.advice import accept, commands_in
 
 RULES = [rule for rules in chapters().values() for rule in rules]
 MACHINES = [
@@ -19,16 +17,6 @@ MACHINES = [
     {"driver": "575.57.08", "gpu": "6.1"},
     {"driver": "472.12", "gpu": "8.6", "platform": "windows-x86_64"},
 ]
-
-
-def commands_in(text):
-    return [shlex.split(command)[1:] for command in re.findall(r"`(install-gpu-stack[^`]*)`", text)]
-
-
-def accept(words):
-    parse_arguments(words)
-    if "--with" in words:
-        assert all(map(canonical, words[words.index("--with") + 1].split(",")))
 
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.code)

@@ -24,7 +24,8 @@ def check_length(*paths):
 
 
 def limit_paths():
-    events = {"open", *(f"os.{name}" for name in ["rename", "remove", "rmdir", "mkdir", "chmod", "utime", "listdir", "scandir"])}
+    calls = ["rename", "remove", "rmdir", "mkdir", "chmod", "utime", "listdir", "scandir"]
+    events = {"open", *(f"os.{name}" for name in calls)}
     sys.addaudithook(lambda event, arguments: check_length(*arguments[:2]) if event in events else None)
 
     def limited(function):

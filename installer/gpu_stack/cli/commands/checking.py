@@ -2,9 +2,10 @@
 
 import sys
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from gpu_stack import api
-from gpu_stack.cli.console import finding_lines, labelled
+from gpu_stack.cli.console import finding_lines, labelled, table
 from gpu_stack.cli.invocation import Invocation
 from gpu_stack.cli.reports import check_lines, checks_json, driver_name, findings_json, gpu_name
 from gpu_stack.errors import CheckError, InputError
@@ -12,6 +13,9 @@ from gpu_stack.model.findings import Finding, has_error
 from gpu_stack.model.machine import Machine
 from gpu_stack.workflows.inputs import catalog_updates, machine_of
 from gpu_stack.workflows.stacks import absolute, describe
+
+if TYPE_CHECKING:
+    from gpu_stack.doctor.machine.copies import Copy
 
 
 def detect_command(call: Invocation) -> int:
@@ -22,18 +26,22 @@ def detect_command(call: Invocation) -> int:
     return 0
 
 
-def _machine_lines(machine: Machine) -> list[str]:
+def _hardware_lines(machine: Machine) -> list[str]:
     surely_none = any(finding.code == "no-gpu" for finding in machine.findings)
-    toolkits = [
-        f"{toolkit.path}: {describe(toolkit.cuda, toolkit.cudnn) if toolkit.cuda else f'cuDNN {toolkit.cudnn}'}"
-        for toolkit in machine.toolkits
-    ]
     return [
         *labelled("Platform", machine.platform.name + " (WSL)" * machine.wsl + " (Jetson)" * machine.jetson),
         *labelled("Driver", driver_name(machine)),
         *labelled("GPUs", *([*map(gpu_name, machine.gpus)] or ["none" if surely_none else "unknown"])),
-        *labelled("Toolkits", *(toolkits or ["unknown" if machine.described else "none found"])),
     ]
+
+
+def _machine_lines(machine: Machine) -> list[str]:
+    toolkits = [
+        f"{toolkit.path}: {describe(toolkit.cuda, toolkit.cudnn) if toolkit.cuda else f'cuDNN {toolkit.cudnn}'}"
+        for toolkit in machine.toolkits
+    ]
+    toolkits = toolkits or ["unknown" if machine.described else "none found"]
+    return [*_hardware_lines(machine), *labelled("Toolkits", *toolkits)]
 
 
 def verify_command(call: Invocation) -> int:
@@ -54,10 +62,37 @@ def verify_command(call: Invocation) -> int:
 
 def doctor_command(call: Invocation) -> int:
     if call.arguments.operand is None:
-        raise InputError("usage", "doctor needs a log.", "Name the file that holds the error.")
+        return _examine(call)
     findings = _diagnose(call.arguments.operand, machine_of(call.options))
     call.console.result({"findings": findings_json(findings)}, finding_lines(findings))
     return _status(findings)
+
+
+def _examine(call: Invocation) -> int:
+    from gpu_stack.doctor.machine.examination import examine
+
+    examination = examine(call.options)
+    copies, findings = examination.copies, examination.findings
+    lines = _hardware_lines(examination.machine)
+    if copies is not None:
+        lines += ["", *_copy_lines(copies)]
+    is_sound = all(finding.severity == "info" for finding in findings)
+    lines += ["", *finding_lines(findings), *["No fault was found."] * is_sound]
+    listed = None if copies is None else [vars(copy) | {"path": str(copy.path)} for copy in copies]
+    call.console.result({"copies": listed, "findings": findings_json(findings)}, lines)
+    return _status(findings)
+
+
+def _copy_lines(copies: Sequence["Copy"]) -> list[str]:
+    if not copies:
+        return ["There is no copy of the CUDA runtime or of cuDNN on this machine."]
+    titles = {"cuda": "CUDA", "cudnn": "cuDNN"}
+    rows = table([(f"{titles[copy.product]} {copy.version or '?'}", copy.origin, str(copy.path)) for copy in copies])
+    return [
+        line
+        for copy, row in zip(copies, rows, strict=True)
+        for line in (f"{'*' if copy.taken else ' '} {row}", f"    {copy.why}")
+    ]
 
 
 def _diagnose(log: str, machine: Machine) -> tuple[Finding, ...]:

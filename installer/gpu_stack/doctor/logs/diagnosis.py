@@ -11,10 +11,9 @@ from gpu_stack.doctor.logs.rules import Reading, Rule
 from gpu_stack.doctor.logs.sightings import find_sightings
 from gpu_stack.doctor.logs.supply import needs_of, split_by_stack, supply_facts
 from gpu_stack.doctor.logs.wording import holds, say
-from gpu_stack.model.findings import Finding
+from gpu_stack.model.findings import Finding, gravest_first
 from gpu_stack.model.machine import Machine
 
-_SEVERITIES = ("error", "warning", "info")
 _NOT_RECOGNISED = Finding(
     "log-not-recognised",
     "info",
@@ -33,8 +32,7 @@ def diagnose_log(stream: BinaryIO, machine: Machine, catalog: Catalog) -> tuple[
             facts = Facts(group, context, machine, catalog)
             if reading := next((each for each in rule.readings if holds(each.when, facts.get)), None):
                 found.append((rule, _finding(reading, facts)))
-    causes = sorted(_without_consequences(found), key=lambda finding: _SEVERITIES.index(finding.severity))
-    return tuple(causes) or (_NOT_RECOGNISED,)
+    return tuple(gravest_first(_without_consequences(found))) or (_NOT_RECOGNISED,)
 
 
 def _finding(reading: Reading, facts: Facts) -> Finding:

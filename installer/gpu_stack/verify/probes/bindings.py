@@ -44,6 +44,12 @@ def _convolution_step(name: str, first: str, second: str, algorithm: str, result
     }
 
 
+CUDNN_PART_CHECKS = tuple(
+    f"cudnn{part}VersionCheck"
+    for part in ("Graph", "Ops", "Cnn", "Adv", "OpsInfer", "OpsTrain", "CnnInfer", "CnnTrain", "AdvInfer", "AdvTrain")
+)
+"""Those of cuDNN 9, then those of cuDNN 8."""
+
 PARAMETERS = {
     "cudaRuntimeGetVersion": "int*",
     "ncclGetVersion": "int*",
@@ -83,6 +89,7 @@ PARAMETERS = {
     "cuLaunchKernel": f"CUfunction, {'unsigned, ' * 7}CUstream, void**, void**",
     "cudnnGetVersion": "",
     "cudnnGetErrorString": "cudnnStatus_t",
+    **dict.fromkeys(CUDNN_PART_CHECKS, ""),
     "cudnnCreate": "cudnnHandle_t*",
     "cudnnCreateTensorDescriptor": f"{_TENSOR}*",
     "cudnnSetTensor4dDescriptor": f"{_TENSOR}, cudnnTensorFormat_t, cudnnDataType_t, int, int, int, int",

@@ -12,10 +12,11 @@ from gpu_stack.verify.probes.bindings import CallFailed
 from gpu_stack.verify.probes.convolution import run_convolution
 from gpu_stack.verify.probes.driver import list_gpus
 from gpu_stack.verify.probes.kernel import compile_kernel, run_kernel
-from gpu_stack.verify.probes.versions import load_and_ask
+from gpu_stack.verify.probes.versions import compare_cudnn_parts, load_and_ask
 
 _PROBES: dict[str, Callable[..., Any]] = {
     "load": load_and_ask,
+    "cudnn parts": compare_cudnn_parts,
     "compile": compile_kernel,
     "gpus": list_gpus,
     "kernel": run_kernel,

@@ -3,7 +3,9 @@
 import ctypes
 from collections.abc import Sequence
 
-from gpu_stack.verify.probes.bindings import CONSTANTS, CallFailed, Library
+from gpu_stack.verify.probes.bindings import CONSTANTS, CUDNN_PART_CHECKS, CallFailed, Library
+
+PARTS_DISAGREE = "parts disagree"
 
 
 def load_and_ask(paths: Sequence[str], function: str | None) -> dict[str, str]:
@@ -19,6 +21,12 @@ def load_and_ask(paths: Sequence[str], function: str | None) -> dict[str, str]:
     for path in paths[1:]:
         Library(path)
     return answer
+
+
+def compare_cudnn_parts(path: str) -> str | None:
+    cudnn = Library(path)
+    statuses = (cudnn.call(function) for function in CUDNN_PART_CHECKS if cudnn.has(function))
+    return PARTS_DISAGREE if any("VERSION_MISMATCH" in cudnn.name_status(status) for status in statuses) else None
 
 
 def _read_version(library: Library, function: str) -> Sequence[int]:

@@ -1,0 +1,136 @@
+"""What there is to examine: our stacks, Python environments and programs, each with the loader that serves it."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gpu_stack.detect.files import matching
+from gpu_stack.doctor.machine.loader import Loader, Place
+from gpu_stack.errors import GpuStackError
+from gpu_stack.model.findings import Finding
+from gpu_stack.model.machine import Machine
+from gpu_stack.model.options import Options
+from gpu_stack.model.request import Need, PythonEnvironment, Target
+from gpu_stack.needs.targets import read_target
+from gpu_stack.transaction.state import read_state
+from gpu_stack.workflows import inputs
+from gpu_stack.workflows.runs import marked_prefixes
+from gpu_stack.workflows.stacks import Stack, known_prefixes, same_folder, stack_in
+from gpu_stack.workflows.verifying import interruption, prefix_seen_by
+
+_PIP_FOLDERS = ("nvidia/*/lib", "nvidia/*/bin", "nvidia/*/bin/x86_64", "torch/lib", "cupy/.data/lib", "*.libs")
+_CONDA_FOLDERS = ("lib", "Library/bin")
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One installed framework or program."""
+
+    need: Need
+    loader: Loader
+    python: PythonEnvironment | None
+    named: bool
+    """--for names it. Otherwise it is only in the active environment."""
+
+    @property
+    def install(self) -> str:
+        """The command that gives it what it needs."""
+        place = self.python.root if self.python else next(iter(self.need.files), None)
+        return f'install-gpu-stack --for "{place}"' if place else "install-gpu-stack"
+
+
+@dataclass
+class Scene:
+    machine: Machine
+    loader: Loader
+    prefix: Path | None
+    targets: tuple[Target, ...]
+    stacks: list[Stack] = field(default_factory=list)
+    pythons: list[PythonEnvironment] = field(default_factory=list)
+    subjects: list[Subject] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    """What was wrong with the logs and environments that were read."""
+
+    @property
+    def is_local(self) -> bool:
+        """A described machine is not this one, unless the options also name something that is installed here."""
+        names_something = self.prefix or any(need.files for target in self.targets for need in target.needs)
+        return not self.machine.described or (bool(names_something) and inputs.is_this_platform(self.machine.platform))
+
+    def stack_at(self, prefix: Path | None) -> Stack | None:
+        return next((stack for stack in self.stacks if prefix and same_folder(stack.prefix, prefix)), None)
+
+
+def survey(options: Options) -> Scene:
+    machine = inputs.machine_of(options)
+    targets = inputs.targets_of(options, machine.platform)
+    scene = Scene(machine, Loader(machine.platform), inputs.named_prefix(options), targets)
+    if scene.is_local:
+        _read_stacks(scene)
+    for target in targets:
+        _add(scene, target, named=True)
+    if scene.is_local and not any(target.needs or target.environment for target in targets):
+        wished = {wish.framework for target in targets for wish in target.wishes}
+        for target in _active_python(machine):
+            _add(scene, target, named=False, wished=wished)
+    return scene
+
+
+def python_folders(python: PythonEnvironment) -> Iterator[tuple[str, Path]]:
+    """Where an environment keeps libraries, and who put them there."""
+    for pattern in _PIP_FOLDERS:
+        yield from (("pip", folder) for folder in matching(python.site_packages, pattern))
+    yield from (("conda", folder) for folder in conda_folders(python.root))
+
+
+def conda_folders(root: Path) -> list[Path]:
+    return [root / name for name in _CONDA_FOLDERS] if os.path.isdir(root / "conda-meta") else []
+
+
+def _read_stacks(scene: Scene) -> None:
+    prefixes = [*filter(None, [scene.prefix]), *known_prefixes(), *marked_prefixes()]
+    for prefix in {os.path.realpath(prefix): prefix for prefix in prefixes}.values():
+        try:
+            state = read_state(prefix)
+            scene.findings += interruption(prefix, state)
+            scene.stacks += filter(None, [stack_in(prefix, state)])
+        except GpuStackError as error:
+            scene.findings.append(Finding(error.code, "error", error.message, error.remedy))
+
+
+def _active_python(machine: Machine) -> list[Target]:
+    places = (*map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX")), *map(shutil.which, ("python3", "python")))
+    for place in filter(None, places):
+        # The user did not ask about this one, so one that cannot be read is passed over.
+        with suppress(GpuStackError, OSError):
+            return [read_target(place, machine.platform)]
+    return []
+
+
+def _add(scene: Scene, target: Target, *, named: bool, wished: set[str] | None = None) -> None:
+    python = target.environment
+    scene.findings += [finding for finding in target.findings if named or finding.code != "no-framework"]
+    scene.pythons += filter(None, [python])
+    for need in target.needs:
+        if not wished or need.framework in wished:
+            scene.subjects.append(Subject(need, _loader_for(scene, python, need), python, named or bool(wished)))
+
+
+def _loader_for(scene: Scene, python: PythonEnvironment | None, need: Need) -> Loader:
+    if python is None:
+        return scene.loader
+    stack = scene.stack_at(prefix_seen_by(python))
+    hooked = stack.variables.library_dirs if stack and not need.self_contained else ()
+    first = [Place(folder, "--env python gave this environment its stack") for folder in hooked]
+    brings_libraries = need.self_contained or "cudart" not in need.components or need.cudnn is None
+    brought = [
+        Place(folder, f"{kind} put it in this environment")
+        for kind, folder in python_folders(python)
+        if kind == "conda" or brings_libraries
+    ]
+    if scene.machine.platform.is_windows and need.framework == "cupy" and (toolkit := os.environ.get("CUDA_PATH")):
+        brought += [Place(Path(toolkit, name), "CuPy adds the folder of CUDA_PATH") for name in ("bin", "bin/x64")]
+    return Loader(scene.machine.platform, first, brought)
