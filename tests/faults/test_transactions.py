@@ -10,7 +10,7 @@ from tests.support import faults
 from tests.support.requirements import posix_only
 from tests.support.transactions import recover
 
-pytestmark = posix_only("the sweep forks; tests/transaction/test_kills.py covers Windows")
+pytestmark = posix_only("the sweep forks; tests/windows/test_kills.py covers Windows")
 every_scenario = pytest.mark.parametrize("scenario", scenarios.SCENARIOS)
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from tests.support import packing
 from tests.support.command import ask
+from tests.support.examining import examine
 from tests.support.layouts import cudnn_header, make_tree
 from tests.support.real import CUDA_13
 from tests.windows.desktop import cudnn_loaded, libraries, new_terminal, python_prints, whole_registry
@@ -30,6 +31,8 @@ def test_a_new_process_loads_cudnn_by_name_and_compiles_a_kernel(real_sources):
     assert cudnn_loaded("cudnn64_9.dll", new_terminal()) == (91301, prefix / "bin")
     assert b".entry twice" in python_prints(COMPILE, environ=new_terminal())
     assert not ask(*CUDA_13, "--profile", "runtime")["changed"]
+    report = examine(prefix, **new_terminal())
+    assert (report.faults, [copy["taken"] for copy in report.copies]) == ([], [True, True])
     ask("uninstall")
     assert (prefix.exists(), whole_registry()) == (False, before)
 

@@ -30,7 +30,7 @@ def file_lock(path: StrPath, timeout: float) -> Iterator[None]:
                 raise
             continue  # The last holder has just removed the folder.
         except PermissionError:
-            if sys.platform == "win32" and can_write(folder):
+            if sys.platform == "win32" and _is_writable_soon(folder):
                 continue  # The last holder is deleting it.
             raise
         if _try_lock(descriptor, path):
@@ -72,6 +72,15 @@ def edit_lock(place: str, timeout: float = 30) -> Iterator[None]:
             yield
         finally:
             os.close(descriptor)
+
+
+def _is_writable_soon(folder: str) -> bool:
+    """Windows denies access to a folder for the moment that it takes to delete it."""
+    for _ in range(10):
+        if can_write(folder):
+            return True
+        time.sleep(_PAUSE)
+    return False
 
 
 def _blocks_the_way(parent: Path) -> bool:

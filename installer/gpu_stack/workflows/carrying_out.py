@@ -12,6 +12,7 @@ from gpu_stack.environment.scopes import next_steps
 from gpu_stack.environment.variables import Variables, stack_variables
 from gpu_stack.errors import CheckError
 from gpu_stack.fetch.downloader import Download
+from gpu_stack.host.files import long_path
 from gpu_stack.model.artifacts import Product, Profile
 from gpu_stack.model.findings import Finding, Verification
 from gpu_stack.model.request import Selection
@@ -84,7 +85,7 @@ def _stage(
 
 
 def _check(selection: Selection, layout: Layout, files: set[str], variables: Variables) -> Verification:
-    missing = [(path, "missing") for path in sorted(files) if not os.path.lexists(os.path.join(layout.prefix, path))]
+    missing = [(path, "missing") for path in sorted(files) if not os.path.lexists(long_path(layout.prefix / path))]
     environ = variables.applied_to(os.environ)
     verification = verify_stack(
         selection, layout.prefix, layout.platform, files, missing, environ, thorough=False, foreign=layout.foreign

@@ -60,9 +60,8 @@ def test_a_dependency_that_is_missing(tmp_path, examine):
 
 @windows_only("only there does cuDNN need zlibwapi.dll")
 def test_zlibwapi_is_missed_by_a_part_of_cudnn(tmp_path, examine):
-    zlib = library("int inflate(void) { return 0; }", tmp_path / "gone" / "zlibwapi.dll")
     standin("cudnn", "8.6.0", tmp_path, source=OPENS_OPS)
-    library(CALLS % ("inflate", "inflate"), tmp_path / OPS, zlib)
+    library('const char *opened(void) { return "zlibwapi.dll"; }', tmp_path / OPS)
     assert "zlibwapi.dll" in examine(path=[tmp_path]).the("dependency-missing")["message"]
 
 

@@ -10,6 +10,10 @@ def redirect():
     """While VARIABLE names a key of the user's, its subkeys `user` and `machine` stand in for the two hives."""
     import winreg
 
+    # A child that imports the tests' helpers runs this file twice.
+    if hasattr(winreg, VARIABLE):
+        return
+    setattr(winreg, VARIABLE, True)
     hives = {winreg.HKEY_CURRENT_USER: "user", winreg.HKEY_LOCAL_MACHINE: "machine"}
 
     def redirected(function):

@@ -1,11 +1,11 @@
 """Follows imports from a file as the loader would, and notes what it takes and what it misses."""
 
-import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gpu_stack.binaries.reader import Binary
 from gpu_stack.binaries.strings import mentioned_libraries
 from gpu_stack.doctor.logs.spans import intersect
 from gpu_stack.doctor.machine.loader import Found, Loader, binary_at, names_in
@@ -109,15 +109,18 @@ def _asked_for_by(path: Path) -> list[str]:
     if binary is None:
         return []
     library = parse_library_name(path.name)
-    return [*binary.needed, *(_cudnn_parts(path, library) if library and library.stem == "cudnn" else ())]
+    is_split_cudnn = library and library.component == "cudnn" and int(library.soversion or 0) in range(8, 50)
+    return [*binary.needed, *(_opened_by_cudnn(path, binary) if is_split_cudnn else ())]
 
 
-def _cudnn_parts(path: Path, main: LibraryName) -> list[str]:
-    """From release 8 on, the main library is a small one that opens the others, and its strings name them."""
-    binary = binary_at(path)
-    if binary is None or int(main.soversion or 0) not in range(8, 50):
+def _opened_by_cudnn(path: Path, binary: Binary) -> list[str]:
+    """From release 8 on, cuDNN opens its parts by name, and on Windows also cuBLAS and zlib. Its strings tell which."""
+    is_main = path.name.lower().startswith(("libcudnn.", "cudnn64"))
+    if not is_main and binary.system != "windows":
         return []
-    parts = (parse_library_name(name) for name in mentioned_libraries(path, binary))
-    stems = {part.stem for part in parts if part and part.stem.startswith("cudnn_")}
-    own = os.path.basename(path).lower()
-    return [own.replace("cudnn", stem, 1) for stem in sorted(stems.difference(_PARTS_OPENED_ON_DEMAND))]
+    named = {name: library for name in mentioned_libraries(path, binary) if (library := parse_library_name(name))}
+    if not is_main:
+        wanted = ("cublas", "zlibwapi")
+        return [name for name, each in named.items() if each.component in wanted and each.system == "windows"]
+    stems = {part.stem for part in named.values() if part.stem.startswith("cudnn_")}
+    return [path.name.lower().replace("cudnn", stem, 1) for stem in sorted(stems.difference(_PARTS_OPENED_ON_DEMAND))]
