@@ -1,0 +1,89 @@
+"""Fetches the real archives once, and lays them out as a mirror. Each set is described by a lock file."""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import zipfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+COMMAND = str(Path(sys.executable).with_name("install-gpu-stack"))
+MACHINE = ("--driver", "580.95.05", "--gpu", "8.9")
+WHEELS = (*MACHINE, "--cuda", "13.0.2", "--cudnn", "9.13.1", "--source", "wheels")
+CONDA = ("--driver", "470.256.02", "--gpu", "7.0", "--cuda", "10.2", "--cudnn", "7.6.5", "--source", "conda")
+CONDA_RUNTIME = (*CONDA, "--profile", "runtime")
+
+Artifact = dict[str, Any]
+
+
+class Mirror:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.served = folder / "served"
+
+    def wheels(self) -> list[Artifact]:
+        artifacts = self._bundle("wheels", WHEELS)
+        for artifact in artifacts:
+            link = f'<a href="{artifact["file"]}#sha256={artifact["sha256"]}">{artifact["file"]}</a>'
+            (self.served / "wheels" / artifact["location"] / "index.html").write_text(link)
+        return artifacts
+
+    def conda(self) -> list[Artifact]:
+        return self._bundle("conda", CONDA_RUNTIME)
+
+    def xz(self) -> tuple[Path, list[Artifact]]:
+        """The wheels' files again, packed as NVIDIA's redistributable archives."""
+        lock = self.folder / "xz.lock"
+        if not lock.exists():
+            self.wheels()
+            pinned = json.loads((self.folder / "wheels.lock").read_text())
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                list(pool.map(self._repack, _artifacts_in(pinned)))
+            lock.write_text(json.dumps(pinned))
+        return lock, _artifacts_in(json.loads(lock.read_text()))
+
+    def _bundle(self, name: str, stack: tuple[str, ...]) -> list[Artifact]:
+        lock = self.folder / f"{name}.lock"
+        if not lock.exists():
+            self._in_scratch(lambda scratch: self._download(name, stack, scratch).rename(lock))
+        return _artifacts_in(json.loads(lock.read_text()))
+
+    def _download(self, name: str, stack: tuple[str, ...], scratch: Path) -> Path:
+        bundle = scratch / "bundle"
+        places = ["--to", str(bundle), "--cache-dir", str(scratch / "cache")]
+        subprocess.run([COMMAND, "download", "--yes", "--quiet", *stack, *places], check=True, stdout=sys.stderr)
+        (lock,) = bundle.glob("*.lock")
+        for artifact in _artifacts_in(json.loads(lock.read_text())):
+            os.renames(bundle / artifact["file"], self.served / name / artifact["location"] / artifact["file"])
+        return lock
+
+    def _repack(self, artifact: Artifact) -> None:
+        wheel = self.served / "wheels" / artifact["location"] / artifact["file"]
+        top = f"{artifact['component']}-linux-x86_64-{artifact['version']}-archive"
+        packed = self.served / "xz" / f"{top}.tar.xz"
+        packed.parent.mkdir(exist_ok=True)
+
+        def pack(scratch: Path) -> None:
+            with zipfile.ZipFile(wheel) as archive:
+                archive.extractall(scratch)
+            (files,) = (path for path in (scratch / "nvidia").iterdir() if path.is_dir())
+            files.rename(scratch / top)
+            # One block an archive, which nobody can decode in parallel. A higher level would take an hour to pack.
+            subprocess.run(["tar", "-cf", packed, "-I", "xz -1 -T1", "-C", scratch, top], check=True)
+
+        self._in_scratch(pack)
+        digest = hashlib.sha256(packed.read_bytes()).hexdigest()
+        artifact.update(source="nvidia", location="xz", file=packed.name, size=packed.stat().st_size, sha256=digest)
+
+    def _in_scratch(self, work: Callable[[Path], object]) -> None:
+        with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
+            work(Path(scratch))
+
+
+def _artifacts_in(lock: dict[str, Any]) -> list[Artifact]:
+    return [artifact for product in lock["products"] for artifact in product["artifacts"]]

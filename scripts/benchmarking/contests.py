@@ -1,0 +1,79 @@
+"""What is measured, and against whom."""
+
+import shlex
+import sys
+from collections.abc import Callable, Iterator
+
+from benchmarking.archives import COMMAND, CONDA_RUNTIME, MACHINE, WHEELS, Mirror
+from benchmarking.nginx import Server
+from benchmarking.timing import Bench, Command, Contest
+
+_INSTALL = (COMMAND, "--yes", "--prefix", "cuda", "--cache-dir", "cache")
+_PYTHON_START = (sys.executable, "-c", "import argparse, json, pathlib, subprocess")
+
+
+class Contests:
+    def __init__(self, mirror: Mirror, server: Server, bench: Bench) -> None:
+        self._mirror = mirror
+        self._server = server
+        self._bench = bench
+
+    def wheels(self) -> Iterator[Contest]:
+        yield self._against_uv("CUDA 13.0.2 + cuDNN 9.13.1 from wheels", self._server.fast, 1.0)
+
+    def throttled(self) -> Iterator[Contest]:
+        yield self._against_uv("The same, at 20 MiB/s a connection", self._server.slow, 0.5)
+
+    def conda(self) -> Iterator[Contest]:
+        channel = f"{self._server.fast}/conda"
+        addresses = [f"{channel}/{each['location']}/{each['file']}#{each['sha256']}" for each in self._mirror.conda()]
+        explicit = self._mirror.folder / "explicit.txt"
+        explicit.write_text("\n".join(["@EXPLICIT", *addresses]))
+        peer = ["micromamba", "create", "-y", "--no-rc", "-r", "./root", "-p", "./cuda", "--file", str(explicit)]
+        ours = [*_INSTALL, *CONDA_RUNTIME, "--conda-channel", channel]
+        yield Contest("CUDA 10.2 + cuDNN 7.6.5 from conda-forge", ours, "micromamba", peer, 0.8, self._bench.clear)
+
+    def xz(self) -> Iterator[Contest]:
+        lock, artifacts = self._mirror.xz()
+        files = [shlex.quote(artifact["file"]) for artifact in artifacts]
+        script = "; ".join(f"curl -fsO {self._server.fast}/xz/{file}; tar -xf {file}" for file in files)
+        ours: Command = [*_INSTALL, *MACHINE, "--lock", lock, "--nvidia-url", self._server.fast]
+        peer = ["sh", "-ec", script]
+        yield Contest("CUDA 13.0.2 + cuDNN 9.13.1 as .tar.xz", ours, "curl, then tar", peer, 0.6, self._bench.clear)
+
+    def quick(self) -> Iterator[Contest]:
+        self._install_afresh()
+        requests_before = self._server.log.read_bytes()
+        commands = {
+            "A repeat run": self._from_wheels(self._server.fast),
+            "`env`": [COMMAND, "env"],
+            "`--help`": [COMMAND, "--help"],
+        }
+        for title, ours in commands.items():
+            yield Contest(title, ours, "Python's start", _PYTHON_START, 12, lambda: None, repeats=5)
+        if self._server.log.read_bytes() != requests_before:
+            raise SystemExit("A run with nothing to do used the network.")
+
+    def rollback(self) -> Iterator[Contest]:
+        ours, peer = [COMMAND, "rollback", "--yes"], ["rm", "-rf", "cuda"]
+        yield Contest("Rollback of the full install", ours, "`rm -rf`", peer, 3, self._install_afresh)
+
+    def _install_afresh(self) -> None:
+        self._mirror.wheels()
+        self._bench.clear()
+        self._bench.run(self._from_wheels(self._server.fast))
+
+    def _from_wheels(self, server: str) -> Command:
+        return [*_INSTALL, *WHEELS, "--index-url", f"{server}/wheels"]
+
+    def _against_uv(self, title: str, server: str, target: float) -> Contest:
+        pins = [f"{wheel['location']}=={wheel['version']}" for wheel in self._mirror.wheels()]
+        places = ["--python", sys.executable, "--target", "cuda", "--cache-dir", "cache"]
+        peer = ["uv", "pip", "install", "--no-config", "--no-deps", *places, "--index-url", f"{server}/wheels", *pins]
+        return Contest(title, self._from_wheels(server), "uv", peer, target, self._bench.clear)
+
+
+CONTESTS: dict[str, Callable[[Contests], Iterator[Contest]]] = {
+    method.__name__: method
+    for method in (Contests.wheels, Contests.throttled, Contests.conda, Contests.xz, Contests.quick, Contests.rollback)
+}
