@@ -56,7 +56,9 @@ class Mirror:
     def _download(self, name: str, stack: tuple[str, ...], scratch: Path) -> Path:
         bundle = scratch / "bundle"
         places = ["--to", str(bundle), "--cache-dir", str(scratch / "cache")]
-        subprocess.run([COMMAND, "download", "--yes", "--quiet", *stack, *places], check=True, stdout=sys.stderr)
+        subprocess.run(
+            [COMMAND, "download", "--yes", "--quiet", *stack, *places], check=True, stdout=subprocess.DEVNULL
+        )
         (lock,) = bundle.glob("*.lock")
         for artifact in _artifacts_in(json.loads(lock.read_text())):
             os.renames(bundle / artifact["file"], self.served / name / artifact["location"] / artifact["file"])

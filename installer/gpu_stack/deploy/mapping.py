@@ -3,7 +3,7 @@
 import posixpath
 import re
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Literal
 
 from gpu_stack.deploy.layout import Layout
@@ -33,8 +33,9 @@ class _Rules:
     places_by_name: list[_Row]
 
 
+@lru_cache(maxsize=64)
 def place_of(name: str, product: str, layout: Layout) -> Place | None:
-    """None for a member that no tree takes. A licence's path is its bare file name."""
+    """None for a member that no tree takes. A licence's path is its bare file name. Each member is asked about twice."""
     rules, file_name = _rules(), posixpath.basename(name)
     if is_left_out(name):
         return None

@@ -9,9 +9,11 @@ from typing import Protocol
 
 from gpu_stack.errors import Cancelled
 from gpu_stack.host.files import disk_error, open_for_writing, set_mode, write_all
+from gpu_stack.host.writeback import start_writeback
 from gpu_stack.transaction.operations import PlaceFile
 
 PLAIN, EXECUTABLE = 0o644, 0o755
+_WRITEBACK_STEP = 16 * 2**20
 
 
 class Staging(Protocol):
@@ -47,6 +49,8 @@ def stage_file(
                     digest.update(chunk)
                 size += len(chunk)
                 write_all(descriptor, chunk)
+                if size % _WRITEBACK_STEP < len(chunk):
+                    start_writeback(descriptor)
         finally:
             os.close(descriptor)
     except OSError as error:

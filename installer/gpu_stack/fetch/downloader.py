@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     import requests
 
 _HASHED_AT_ONCE = 256 * 1024
+_TINY = 4 * 2**20
 _GLANCE = 0.05
 _GLANCES_IN_SILENCE = 40
 
@@ -153,6 +154,11 @@ class Download:
         return digest.hexdigest() == (self.artifact.sha256 or "").lower()
 
 
+def is_tiny(artifact: Artifact) -> bool:
+    """It takes no time to fetch, but may hold a thousand headers."""
+    return (artifact.size or ENDLESS) < _TINY
+
+
 def _needs_network(problem: str) -> DownloadError:
     return DownloadError(
         "not-cached",
@@ -188,8 +194,8 @@ class Downloader:
             download.join(deadline - time.monotonic())
 
     def start(self, artifacts: Iterable[Artifact]) -> list[Download]:
-        """Returns at once, with the largest first. That is the order in which they get the connections."""
-        ordered = sorted(artifacts, key=lambda artifact: -(artifact.size or ENDLESS))
+        """Returns at once, in the order in which they get the connections: the tiny, then the largest first."""
+        ordered = sorted(artifacts, key=lambda artifact: (not is_tiny(artifact), -(artifact.size or ENDLESS)))
         started = [
             Download(artifact, self._cache, self._network, next(self._ranks), offline=self._offline)
             for artifact in ordered

@@ -47,7 +47,7 @@ def read_wheel(path: Path, platform: Platform) -> Target:
     raise InputError("bad-wheel", f"{path} {problem}.", "Download the wheel again, or name its package with --for.")
 
 
-def read_installation(installation: Installation, platform: Platform) -> Target:
+def read_installation(installation: Installation, platform: Platform, *, frameworks_only: bool = False) -> Target:
     environment = installation.environment
     installed = installed_packages(installation.sites)
     around = _Surroundings(platform, environment.version, installed, from_conda(environment.root))
@@ -55,7 +55,8 @@ def read_installation(installation: Installation, platform: Platform) -> Target:
     for framework in framework_names():
         if packages := _packages_of(framework, installed, installation.sites):
             targets.append(_read(packages, framework, around, Evidence()))
-    if all(need.cpu_only for target in targets for need in target.needs) and not any(t.wishes for t in targets):
+    has_gpu_framework = any(target.wishes or not all(need.cpu_only for need in target.needs) for target in targets)
+    if not (has_gpu_framework or frameworks_only):
         targets += _other_users_of_cuda(around)
     findings = [finding for target in targets for finding in target.findings]
     if not targets:

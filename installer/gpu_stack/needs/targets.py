@@ -3,9 +3,10 @@
 import os
 import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
-from gpu_stack.errors import InputError
+from gpu_stack.errors import GpuStackError, InputError
 from gpu_stack.model.platform import Platform
 from gpu_stack.model.request import Target
 from gpu_stack.needs.environments import find_installation, is_interpreter_name
@@ -29,6 +30,18 @@ def read_target(text: str, platform: Platform) -> Target:
     except OSError as error:
         message = f"Cannot read {error.filename or path}: {error.strerror}."
         raise InputError("unreadable-file", message, "Check the path and its permissions.") from error
+
+
+def read_active_python(platform: Platform) -> Target | None:
+    """The frameworks of the Python that this terminal would run. One that cannot be read is passed over."""
+    from gpu_stack.needs.distributions import read_installation
+
+    places = (*map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX")), *map(shutil.which, ("python3", "python")))
+    for place in filter(None, places):
+        with suppress(GpuStackError, OSError):
+            if installation := find_installation(Path(place)):
+                return read_installation(installation, platform, frameworks_only=True)
+    return None
 
 
 def _locate(text: str) -> Path:

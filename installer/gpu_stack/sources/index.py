@@ -1,59 +1,85 @@
 """A wheel index, read through pypi-simple."""
 
+import html
+import re
 from dataclasses import replace
-from urllib.parse import unquote, urlsplit
+from functools import partial
+from typing import TYPE_CHECKING
+from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
 import requests
-from pypi_simple import (
-    DistributionPackage,
-    NoSuchProjectError,
-    PyPISimple,
-    UnsupportedContentTypeError,
-    UnsupportedRepoVersionError,
-)
 
 from gpu_stack.errors import DownloadError
 from gpu_stack.fetch.failures import failure
 from gpu_stack.sources.web import get, retried
 
+if TYPE_CHECKING:
+    from pypi_simple import DistributionPackage
+
 INDEX_REMEDY = "Check the address (it usually ends in /simple) and its login, or try another source with --source."
+_HTML_FIRST = "application/vnd.pypi.simple.v1+html, text/html;q=0.9, application/vnd.pypi.simple.v1+json;q=0.5"
+_JSON_FIRST = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.5, text/html;q=0.01"
 
 
 class WheelIndex:
     def __init__(self, url: str, session: requests.Session) -> None:
         self.url = url
-        self._client = PyPISimple(url, session=session)
+        self._session = session
 
-    def files(self, project: str) -> list[DistributionPackage]:
+    def files(self, project: str) -> list["DistributionPackage"]:
         """Empty when the index does not have the project."""
-        address = self._client.get_project_url(project)
-        listings = retried(lambda: self._read_page(project, address), address)
-        # A server may not send us to this machine's files.
-        schemes = ("http:", "https:", "file:") if self.url.startswith("file:") else ("http:", "https:")
-        return [self._mended(listing) for listing in listings if listing.url.startswith(schemes)]
+        return self._listings(project, self._page(project, _JSON_FIRST))
 
-    def content(self, listing: DistributionPackage) -> bytes:
-        return get(self._client.s, listing.url)
+    def url_of(self, project: str, file: str) -> str | None:
+        """A plain link is taken as it stands, since importing the parser delays every download by a third of a second."""
+        page = self._page(project, _HTML_FIRST)
+        plain = re.search(rf'<a href="((?:[^"]*/)?{re.escape(file)}(?:#[^"]*)?)"', page.text) if page else None
+        if page and plain and "<base" not in page.text.lower():
+            link = urldefrag(urljoin(page.url, html.unescape(plain[1]))).url
+            return self._with_login(link) if self._may_follow(link) else None
+        return next((listing.url for listing in self._listings(project, page) if listing.filename == file), None)
 
-    def _read_page(self, project: str, address: str) -> list[DistributionPackage]:
-        try:
-            return self._client.get_project_page(project).packages
-        except NoSuchProjectError:
+    def content(self, listing: "DistributionPackage") -> bytes:
+        return get(self._session, listing.url)
+
+    def _page(self, project: str, accept: str) -> requests.Response | None:
+        address = f"{self.url.rstrip('/')}/{re.sub('[-_.]+', '-', project).lower()}/"
+        return retried(partial(self._request, address, accept), address)
+
+    def _request(self, address: str, accept: str) -> requests.Response | None:
+        response = self._session.get(address, headers={"Accept": accept})
+        if response.status_code == 404:
+            return None
+        response.raise_for_status()
+        response.encoding = response.encoding or "utf-8"
+        return response
+
+    def _listings(self, project: str, page: requests.Response | None) -> list["DistributionPackage"]:
+        if page is None:
             return []
-        except requests.JSONDecodeError:
-            raise _not_an_index(address) from None
-        except requests.RequestException:
-            raise
-        except (UnsupportedContentTypeError, UnsupportedRepoVersionError, ValueError):
-            raise _not_an_index(address) from None
+        from pypi_simple import ProjectPage, UnsupportedContentTypeError, UnsupportedRepoVersionError
 
-    def _mended(self, listing: DistributionPackage) -> DistributionPackage:
-        """Gives a link the index's login if it stays on that server, and the name that nginx's listings cut short."""
-        index, link = urlsplit(self.url), urlsplit(listing.url)
-        if (link.scheme, link.netloc) == (index.scheme, index.netloc.rpartition("@")[2]):
-            link = link._replace(netloc=index.netloc)
-        name = unquote(link.path.rpartition("/")[2]) if listing.filename.endswith("..>") else listing.filename
-        return replace(listing, filename=name, url=link.geturl())
+        try:
+            listings = ProjectPage.from_response(page, project).packages
+        except (UnsupportedContentTypeError, UnsupportedRepoVersionError, ValueError):
+            raise _not_an_index(page.url) from None
+        return [self._mended(listing) for listing in listings if self._may_follow(listing.url)]
+
+    def _may_follow(self, link: str) -> bool:
+        """A server may not send us to this machine's files."""
+        return link.startswith(("http:", "https:")) or (link.startswith("file:") and self.url.startswith("file:"))
+
+    def _with_login(self, link: str) -> str:
+        """Gives a link the index's login if it stays on that server."""
+        index, parts = urlsplit(self.url), urlsplit(link)
+        is_same_server = (parts.scheme, parts.netloc) == (index.scheme, index.netloc.rpartition("@")[2])
+        return parts._replace(netloc=index.netloc).geturl() if is_same_server else link
+
+    def _mended(self, listing: "DistributionPackage") -> "DistributionPackage":
+        """nginx's listings cut long names short."""
+        in_link = unquote(urlsplit(listing.url).path.rpartition("/")[2])
+        name = in_link if listing.filename.endswith("..>") else listing.filename
+        return replace(listing, filename=name, url=self._with_login(listing.url))
 
 
 def _not_an_index(address: str) -> DownloadError:

@@ -47,9 +47,8 @@ class Locator:
         failures: list[DownloadError] = []
         for index in self._indexes:
             try:
-                for listing in WheelIndex(index, self._session).files(project):
-                    if listing.filename == artifact.file:
-                        return listing.url
+                if url := WheelIndex(index, self._session).url_of(project, artifact.file):
+                    return url
                 message = f"The index at {redact(index)} does not list {artifact.file}."
                 failures.append(DownloadError("file-not-listed", message, INDEX_REMEDY))
             except DownloadError as error:

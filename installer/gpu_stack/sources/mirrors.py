@@ -37,10 +37,8 @@ class Mirrors:
         """The main index, then pip's extra ones. The flag names the only one."""
         if self.index_url:
             return [_address(self.index_url, "--index-url")]
-        from pypi_simple import PYPI_SIMPLE_ENDPOINT
-
         settings = pip_settings()
-        main = _address(settings.get("index-url", PYPI_SIMPLE_ENDPOINT), "pip's index-url")
+        main = _address(settings.get("index-url") or _default_index(), "pip's index-url")
         return [main, *(url.rstrip("/") for url in settings.get("extra-index-url", "").split() if "://" in url)]
 
     def channel(self) -> str:
@@ -61,6 +59,12 @@ def network_settings() -> NetworkSettings:
     settings = pip_settings()
     cert = settings.get("cert")
     return NetworkSettings(cert and os.path.expanduser(cert), settings.get("proxy"))
+
+
+def _default_index() -> str:
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
+    return PYPI_SIMPLE_ENDPOINT
 
 
 def _address(text: str, origin: str) -> str:

@@ -1,20 +1,18 @@
 """The part of a transaction that makes a stack visible: its scripts, the changes outside it, and the user's list."""
 
 import hashlib
-import os
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from gpu_stack.deploy.owners import ENVIRONMENT
 from gpu_stack.environment import scopes
 from gpu_stack.environment.variables import Variables, stack_variables
-from gpu_stack.errors import GpuStackError, InputError
+from gpu_stack.errors import InputError
 from gpu_stack.host.system import user_places
 from gpu_stack.model.findings import Finding
 from gpu_stack.model.platform import Platform
-from gpu_stack.model.request import Need, PythonEnvironment, Selection, Target
+from gpu_stack.model.request import PythonEnvironment, Selection, Target
 from gpu_stack.transaction.operations import Operation, PlaceFile
 from gpu_stack.transaction.writer import Transaction
 from gpu_stack.workflows.inputs import is_this_platform
@@ -52,10 +50,12 @@ class Exposure:
     def findings(self, selection: Selection, targets: Iterable[Target]) -> list[Finding]:
         if self.scope not in ("user", "system") or not is_this_platform(self.platform):
             return []
+        from gpu_stack.needs.targets import read_active_python
+
         # The files are not known yet, but every stack has this folder.
         expected = [self.platform.library_dir]
         variables = stack_variables(self.prefix, self.platform, selection.cuda, expected)
-        needs = [*(need for target in targets for need in target.needs), *self._active_pythons_needs()]
+        needs = [need for target in (*targets, read_active_python(self.platform)) if target for need in target.needs]
         return scopes.environment_findings(self.scope, variables, user_places(), needs)
 
     def _scripts(self, variables: Variables) -> dict[str, bytes]:
@@ -66,16 +66,3 @@ class Exposure:
     def _outside(self, variables: Variables) -> list[Operation]:
         outside = scopes.environment_operations(self.scope, variables, user_places(), self.pythons)
         return [*outside, *index_operations(self.prefix, self.scope, outside)]
-
-    def _active_pythons_needs(self) -> list[Need]:
-        import shutil
-
-        from gpu_stack.needs.targets import read_target
-
-        active = [os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX"), shutil.which("python3")]
-        needs: list[Need] = []
-        for path in filter(None, active):
-            # This only feeds a warning, so an environment that cannot be read is passed over.
-            with suppress(GpuStackError, OSError):
-                needs += read_target(path, self.platform).needs
-        return needs

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 from gpu_stack.deploy.owners import owner_of
 from gpu_stack.errors import DownloadError, InputError
-from gpu_stack.fetch.downloader import Download
+from gpu_stack.fetch.downloader import Download, is_tiny
 from gpu_stack.model.artifacts import USER_SUPPLIED, Product
 from gpu_stack.model.findings import Finding
 from gpu_stack.model.request import Selection
@@ -53,12 +53,13 @@ class Fetching(Generic[_T]):
         }
         cancelled = threading.Event()
         # The downloader is closed first, which wakes the workers that wait for bytes.
-        with ThreadPoolExecutor(_WORKERS) as pool, self._supply.downloader() as downloader:
+        with ThreadPoolExecutor(_WORKERS) as pool, ThreadPoolExecutor(1) as aside, self._supply.downloader() as source:
             try:
-                jobs = {
-                    pool.submit(self._process, products[download.artifact], download, cancelled): download
-                    for download in downloader.start(products)
-                }
+                jobs = {}
+                for download in source.start(products):
+                    # Small files keep the interpreter busy, and large ones leave it free, so the two go side by side.
+                    workers = aside if is_tiny(download.artifact) else pool
+                    jobs[workers.submit(self._process, products[download.artifact], download, cancelled)] = download
                 failed = _first_failure(jobs)
             finally:
                 cancelled.set()

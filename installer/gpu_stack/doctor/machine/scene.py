@@ -1,9 +1,7 @@
 """What there is to examine: our stacks, Python environments and programs, each with the loader that serves it."""
 
 import os
-import shutil
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,7 +12,7 @@ from gpu_stack.model.findings import Finding
 from gpu_stack.model.machine import Machine
 from gpu_stack.model.options import Options
 from gpu_stack.model.request import Need, PythonEnvironment, Target
-from gpu_stack.needs.targets import read_target
+from gpu_stack.needs.targets import read_active_python
 from gpu_stack.transaction.state import read_state
 from gpu_stack.workflows import inputs
 from gpu_stack.workflows.runs import marked_prefixes
@@ -74,8 +72,8 @@ def survey(options: Options) -> Scene:
         _add(scene, target, named=True)
     if scene.is_local and not any(target.needs or target.environment for target in targets):
         wished = {wish.framework for target in targets for wish in target.wishes}
-        for target in _active_python(machine):
-            _add(scene, target, named=False, wished=wished)
+        if active := read_active_python(machine.platform):
+            _add(scene, active, named=False, wished=wished)
     return scene
 
 
@@ -99,15 +97,6 @@ def _read_stacks(scene: Scene) -> None:
             scene.stacks += filter(None, [stack_in(prefix, state)])
         except GpuStackError as error:
             scene.findings.append(Finding(error.code, "error", error.message, error.remedy))
-
-
-def _active_python(machine: Machine) -> list[Target]:
-    places = (*map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX")), *map(shutil.which, ("python3", "python")))
-    for place in filter(None, places):
-        # The user did not ask about this one, so one that cannot be read is passed over.
-        with suppress(GpuStackError, OSError):
-            return [read_target(place, machine.platform)]
-    return []
 
 
 def _add(scene: Scene, target: Target, *, named: bool, wished: set[str] | None = None) -> None:
