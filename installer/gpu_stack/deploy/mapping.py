@@ -35,7 +35,7 @@ class _Rules:
 
 @lru_cache(maxsize=64)
 def place_of(name: str, product: str, layout: Layout) -> Place | None:
-    """None for a member that no tree takes. A licence's path is its bare file name. Each member is asked about twice."""
+    """None for a member that no tree takes. A licence's path is its bare file name."""
     rules, file_name = _rules(), posixpath.basename(name)
     if is_left_out(name):
         return None

@@ -31,7 +31,7 @@ class WheelIndex:
         return self._listings(project, self._page(project, _JSON_FIRST))
 
     def url_of(self, project: str, file: str) -> str | None:
-        """A plain link is taken as it stands, since importing the parser delays every download by a third of a second."""
+        """A plain link is taken as it stands, since importing the parser delays each install by a third of a second."""
         page = self._page(project, _HTML_FIRST)
         plain = re.search(rf'<a href="((?:[^"]*/)?{re.escape(file)}(?:#[^"]*)?)"', page.text) if page else None
         if page and plain and "<base" not in page.text.lower():
