@@ -31,7 +31,7 @@ def main() -> None:
         contests = Contests(Mirror(folder), server, bench)
         print(HEADING)
         for name in arguments.only:
-            for contest in CONTESTS[name](contests):
+            for contest in getattr(contests, name)():
                 print(bench.row(contest, arguments.rounds), flush=True)
     shutil.rmtree(bench.folder)
 

@@ -2,7 +2,8 @@
 
 import shlex
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 
 from benchmarking.archives import COMMAND, CONDA_RUNTIME, MACHINE, WHEELS, Mirror
 from benchmarking.nginx import Server
@@ -20,6 +21,11 @@ class Contests:
 
     def wheels(self) -> Iterator[Contest]:
         yield self._against_uv("CUDA 13.0.2 + cuDNN 9.13.1 from wheels", self._server.fast, 1.0)
+
+    def durable(self) -> Iterator[Contest]:
+        """uv leaves its files in memory. Here it too has to get them onto the disk."""
+        contest = self._against_uv("The same, against uv and then `sync`", self._server.fast, None)
+        yield replace(contest, peer_name="uv, then sync", peer=["sh", "-ec", '"$@"; sync', "sh", *contest.peer])
 
     def throttled(self) -> Iterator[Contest]:
         yield self._against_uv("The same, at 20 MiB/s a connection", self._server.slow, 0.5)
@@ -66,14 +72,11 @@ class Contests:
     def _from_wheels(self, server: str) -> Command:
         return [*_INSTALL, *WHEELS, "--index-url", f"{server}/wheels"]
 
-    def _against_uv(self, title: str, server: str, target: float) -> Contest:
+    def _against_uv(self, title: str, server: str, target: float | None) -> Contest:
         pins = [f"{wheel['location']}=={wheel['version']}" for wheel in self._mirror.wheels()]
         places = ["--python", sys.executable, "--target", "cuda", "--cache-dir", "cache"]
         peer = ["uv", "pip", "install", "--no-config", "--no-deps", *places, "--index-url", f"{server}/wheels", *pins]
         return Contest(title, self._from_wheels(server), "uv", peer, target, self._bench.clear)
 
 
-CONTESTS: dict[str, Callable[[Contests], Iterator[Contest]]] = {
-    method.__name__: method
-    for method in (Contests.wheels, Contests.throttled, Contests.conda, Contests.xz, Contests.quick, Contests.rollback)
-}
+CONTESTS = ("wheels", "durable", "throttled", "conda", "xz", "quick", "rollback")

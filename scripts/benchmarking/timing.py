@@ -26,7 +26,7 @@ class Contest:
     ours: Command
     peer_name: str
     peer: Command
-    target: float
+    target: float | None
     prepare: Callable[[], None]
     """Runs before each timed command, and is not timed."""
     repeats: int = 1
@@ -70,7 +70,15 @@ class Bench:
         ratio = _median(ours) / _median(peer)
         cpu = " / ".join(f"{statistics.median(each.cpu_seconds for each in side):.2f}" for side in (ours, peer))
         peak = max(sample.peak_mib for sample in ours)
-        cells = (contest.title, _spread(ours), contest.peer_name, _spread(peer), f"{ratio:.2f}", contest.target, cpu)
+        cells = (
+            contest.title,
+            _spread(ours),
+            contest.peer_name,
+            _spread(peer),
+            f"{ratio:.2f}",
+            contest.target or "",
+            cpu,
+        )
         return f"| {' | '.join(map(str, cells))} | {peak:.0f} |"
 
 

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import sys
+from contextlib import suppress
 
 if sys.platform == "win32":
     DRIVER_LIBRARY = "nvcuda.dll"
@@ -39,6 +40,9 @@ if sys.platform == "win32":
         """A crash or a bad DLL must not open a dialog that waits for a click."""
         ctypes.WinDLL("kernel32").SetErrorMode(_NO_ERROR_DIALOGS)
 
+    def release_code_pages() -> None:
+        """Windows trims a process by itself."""
+
 else:
     DRIVER_LIBRARY = "libcuda.so.1"
 
@@ -66,3 +70,14 @@ else:
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+    def release_code_pages() -> None:
+        """Lets go of the CUDA libraries' code, which is read in again if it is used. cuBLAS alone holds 50 MiB."""
+        dont_need = 4
+        madvise = ctypes.CDLL(None).madvise
+        madvise.argtypes = (ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int)
+        with suppress(OSError), open("/proc/self/maps", "rb") as maps:
+            for span, access, *_, path in map(bytes.split, maps.readlines()):
+                if access == b"r-xp" and os.path.basename(path).startswith(b"libcu"):
+                    start, end = (int(address, 16) for address in span.split(b"-"))
+                    madvise(start, end - start, dont_need)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from gpu_stack.host.loader import crash_quietly, loaded_files
+from gpu_stack.host.loader import crash_quietly, loaded_files, release_code_pages
 from gpu_stack.verify.probes import ANSWER_MARK
 from gpu_stack.verify.probes.bindings import CallFailed
 from gpu_stack.verify.probes.convolution import run_convolution
@@ -37,5 +37,6 @@ def main() -> None:
         answer["loaded"] = sorted(loaded_files())
         sys.stdout.write(f"\n{ANSWER_MARK}{json.dumps(answer)}\n")
         sys.stdout.flush()
+        release_code_pages()
     # The libraries' destructors take time, and some crash.
     os._exit(0)
