@@ -27,6 +27,8 @@ def prepare(folder_name: str, extras: str = "") -> Path:
         sys.exit("pip could not install the dependencies. Check its message above, and your network or pip mirror.")
     _succeeds([sys.executable, "-m", "compileall", "-q", str(CHECKOUT / "installer")])
     stamp.write_text(wanted)
+    if not extras:
+        print(f"Where a message says install-gpu-stack, run {programs / 'install-gpu-stack'}", file=sys.stderr)
     return programs
 
 

@@ -28,7 +28,7 @@ def read_settings_file(path: Path) -> dict[str, Any]:
         table = tomli.loads(text, parse_float=str)
     except (ValueError, RecursionError) as error:
         raise InputError("bad-settings-file", f"{path} is not valid TOML: {error}.", _QUOTING) from error
-    if (version := table.pop("format", FORMAT)) != FORMAT:
+    if str(version := table.pop("format", FORMAT)) != str(FORMAT):
         raise InputError(
             "bad-settings-file",
             f"{path} has format {version}, and this release reads format {FORMAT}.",

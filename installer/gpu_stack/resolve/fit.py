@@ -97,7 +97,8 @@ def absence_warnings(machine: Machine, cuda: str | None, cudnn: str | None) -> t
     if absent := _absent(machine):
         message = f"The versions could not be checked against this machine, as {absent}."
         needed = "" if machine.driver else f"Nothing runs on a GPU until there is a driver. {advice}"
-        return (Finding("fit-unchecked", "warning", message, sentences(needed, describe)),)
+        is_told = any("--driver" in each.remedy for each in machine.findings if each.severity != "info")
+        return (Finding("fit-unchecked", "warning", message, sentences(needed, "" if is_told else describe)),)
     if unknown := [gpu for gpu in machine.gpus if not gpu.compute_capability]:
         message = f"The compute capability of {gpu_label(unknown[0])} is not known, so the versions may not suit it."
         remedy = "Look it up at https://developer.nvidia.com/cuda-gpus, and give it with --gpu."

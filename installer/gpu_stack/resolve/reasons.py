@@ -86,6 +86,8 @@ def _why_cuda(search: Search, demands: Demands, cuda: str) -> str:
         fits.append(f"driver {machine.driver.version} runs (it goes up to CUDA {highest})")
     if known_gpus(machine) and not cuda_conflicts(machine, cuda):
         fits.append(f"supports {listed(map(gpu_label, known_gpus(machine).values()))}")
+    if limits and len(search.allowed_cudas(demands)) == 1:
+        return ", ".join([listed(limits), *[f"which {' and which '.join(fits)}"] * bool(fits)]) + "."
     choice = f"the {'best' if limits else 'newest'} release that {' and that '.join(fits or ['can be installed'])}."
     return sentences(f"{listed(limits)}. This is" if limits else "", choice, _passed_over(search, demands, cuda))
 
@@ -118,6 +120,8 @@ def _why_cudnn(search: Search, demands: Demands, cuda: str, cudnn: str) -> str:
     passed_over = ""
     if cudnn_conflicts(search.machine, cudnn, cuda):
         return sentences(asked, f"the nearest build for CUDA {shorten(cuda)}, though it does not fit.")
+    if asked and len(search.allowed_cudnns(demands, cuda)) == 1:
+        return f"{listed(map(str, demands.cudnn))}, and it fits CUDA {shorten(cuda)}."
     if newer:
         conflicts = cudnn_conflicts(search.machine, newer[-1], cuda)
         passed_over = (
