@@ -28,7 +28,7 @@ _LIBRARY_DIRS = {
 def find_toolkits(platform: Platform, root: Path = Path("/")) -> tuple[Toolkit, ...]:
     """Those that the environment selects, then the others from newest to oldest, then cuDNN on its own."""
     places: dict[str, Path] = {}
-    selected = list(_selected_places(platform, root))
+    selected = [*selected_places(platform), *([] if platform.is_windows else [root / "usr/local/cuda"])]
     for place in (*selected, *(_windows_places() if platform.is_windows else _linux_places(root))):
         places.setdefault(os.path.normcase(os.path.realpath(place)), place)
     found = [toolkit for place in places.values() if (toolkit := read_toolkit(place, platform))]
@@ -44,7 +44,8 @@ def read_toolkit(path: Path, platform: Platform) -> Toolkit | None:
         return None
     cuda = next(filter(None, _cuda_versions(path, platform)), None)
     cudnn = next(filter(None, _cudnn_versions(path, platform)), None)
-    return Toolkit(path, cuda, cudnn) if cuda or cudnn else None
+    has_headers = cudnn is not None and any(matching(path, f"{folder}/cudnn*.h") for folder in _HEADER_DIRS)
+    return Toolkit(path, cuda, cudnn, has_headers) if cuda or cudnn else None
 
 
 def library_folders(root: Path, platform: Platform) -> list[Path]:
@@ -52,12 +53,10 @@ def library_folders(root: Path, platform: Platform) -> list[Path]:
     return [folder for pattern in _LIBRARY_DIRS[platform.system] for folder in matching(root, pattern)]
 
 
-def _selected_places(platform: Platform, root: Path) -> Iterator[Path]:
+def selected_places(platform: Platform) -> Iterator[Path]:
     yield from _in_variables(["CUDA_PATH", "CUDA_HOME"] if platform.is_windows else ["CUDA_HOME", "CUDA_PATH"])
     if nvcc := shutil.which("nvcc"):
         yield tree_of(Path(os.path.abspath(nvcc)))
-    if not platform.is_windows:
-        yield root / "usr/local/cuda"
 
 
 def tree_of(nvcc: Path) -> Path:

@@ -1,6 +1,6 @@
 """A machine, found or described."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpu_stack.model.findings import Finding
@@ -26,6 +26,7 @@ class Toolkit:
     path: Path
     cuda: str | None
     cudnn: str | None
+    has_cudnn_headers: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True)

@@ -76,6 +76,8 @@ class Selection:
     reasons: tuple[str, ...] = ()
     framework_commands: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
+    needs: tuple[Need, ...] = field(default=(), compare=False)
+    """Those of the builds that it was chosen for."""
 
     @property
     def artifacts(self) -> tuple[Artifact, ...]:

@@ -132,3 +132,18 @@ TERMS = st.builds(str.format, st.sampled_from([">={}", "<{}", "=={}.*"]), VERSIO
 def test_an_intersection_allows_what_all_its_parts_allow(terms, version):
     both = intersect(terms)
     assert (both is not None and satisfies(version, both)) == satisfies(version, ",".join(terms))
+
+
+def test_a_log_from_windows_gets_no_build_that_only_linux_has(diagnose):
+    log = "W tensorflow/dso_loader.cc:64] Could not load dynamic library 'cudart64_110.dll'; dlerror: not found"
+    assert "tensorflow==2.2" not in diagnose(log, driver="580.95", gpu="12.0")[0].remedy
+
+
+def test_a_new_gpu_on_an_old_driver_is_told_to_get_a_driver(diagnose):
+    log = "CUDA capability sm_120 is not compatible with the current PyTorch installation."
+    assert "driver 570" in diagnose(log, driver="560.35.03", gpu="12.0")[0].remedy
+
+
+def test_a_log_from_another_driver_says_so(diagnose):
+    log = "The NVIDIA driver on your system is too old (found version 11040)."
+    assert "The advice is for 535.104.05" in diagnose(log, driver="535.104.05", gpu="8.6")[0].message

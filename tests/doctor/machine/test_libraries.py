@@ -128,6 +128,7 @@ def test_a_32_bit_dll(tmp_path, examine):
     ("flatten", "fault"),
     [
         (shutil.copy, ("flattened-links", "warning")),
+        (lambda real, link: None, ("missing-links", "error")),
         (lambda real, link: link.write_text(real.name), ("flattened-links", "error")),
         (lambda real, link: link.symlink_to("libcudnn.so.7.0.1"), ("dangling-link", "error")),
         (lambda real, link: link.write_bytes(real.read_bytes()[:3000]), ("damaged-library", "error")),
@@ -146,6 +147,34 @@ def test_stubs_on_the_loaders_path(tmp_path, examine):
     os.symlink(stub.rename(stub.with_name("libcuda.so")), tmp_path / DRIVER_LIBRARY)
     assert examine(path=[stub.parent]).faults == [("stubs-on-path", "warning")]
     assert examine(path=[tmp_path]).faults == [("stubs-on-path", "error")]
+    copy = standin_driver(tmp_path / "plain", "-DINIT_STATUS=34")
+    assert examine(path=[copy.parent]).faults == [("stubs-on-path", "error")]
+
+
+def test_a_toolkits_cudnn_is_mended_in_place_and_any_other_gets_the_cuda_in_use(tmp_path, examine):
+    standin("cudart", "11.8", tmp_path / "cuda" / LIB)
+    make_tree(tmp_path, {"cuda/version.txt": "CUDA Version 11.8.0"})
+    standin("cudnn", "8.6.0", tmp_path / "loose", source=OPENS_OPS)
+    remedy = examine(path=[tmp_path / "loose", tmp_path / "cuda" / LIB]).the("dependency-missing")["remedy"]
+    assert "--cuda 11.8 --cudnn 8" in remedy
+    standin("cudnn", "8.6.0", tmp_path / "cuda" / LIB, source=OPENS_OPS)
+    remedy = examine("--prefix", tmp_path / "cuda").the("dependency-missing")["remedy"]
+    assert f'--prefix "{tmp_path / "cuda"}" --cudnn 8' in remedy
+
+
+def test_a_program_is_judged_by_what_it_loads_from_the_named_tree(tmp_path, examine):
+    cudart = standin("cudart", "11.8", tmp_path / "cuda" / LIB)
+    app = library(CALLS % (("cudaRuntimeGetVersion",) * 2), tmp_path / "app" / "app.dll", cudart)
+    (cudart.parent / library_name("cudnn", 7)).write_text("x" * 2000)
+    assert examine("--for", app, "--prefix", tmp_path / "cuda").faults == [("damaged-library", "warning")]
+
+
+def test_only_the_chosen_toolkit_has_to_fit_the_driver(tmp_path, examine):
+    standin("cudart", "11.4", tmp_path / "chosen" / LIB)
+    make_tree(tmp_path, {"chosen/version.txt": "CUDA Version 11.4.0"})
+    other = standin("cudart", "12.4", tmp_path / "other").parent
+    report = examine("--prefix", tmp_path / "chosen", "--driver", "472.12", "--gpu", "8.6", path=[other])
+    assert report.the("driver-too-old")["severity"] == "warning"
 
 
 def test_a_driver_that_is_too_old(tmp_path, examine):

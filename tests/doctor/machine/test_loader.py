@@ -39,7 +39,10 @@ def test_it_takes_the_file_that_ld_so_takes(tmp_path, monkeypatch, seed):
     program = compile_c(MAIN, tmp_path / "bin" / "app", *linking, shared=False)
     for copy in chance.sample(copies[:4], chance.randrange(4)):
         copy.unlink()
-    monkeypatch.setenv("LD_LIBRARY_PATH", ":".join(map(str, chance.sample(folders[2:4], chance.randrange(3)))))
+    monkeypatch.setenv(
+        "LD_LIBRARY_PATH", chance.choice(":;").join(map(str, chance.sample(folders[2:4], chance.randrange(3))))
+    )
+    copies[4] = copies[4].rename(f"{copies[4]}.0.7")
     monkeypatch.setenv("LD_PRELOAD", str(copies[4]) * (chance.random() < 0.15))
 
     loading = Loading(Loader(LINUX))

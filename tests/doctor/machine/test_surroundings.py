@@ -88,6 +88,9 @@ def test_a_host_compiler_that_nvcc_will_refuse(tmp_path, examine, accepted):
         program(tmp_path / "gcc", "11" if accepted else "13.2.0")
     report = examine(PATH=os.pathsep.join([str(tmp_path), str(cuda / "bin"), os.environ["PATH"]]))
     assert report.faults == ([] if accepted else [("host-compiler-refused", "error")])
+    if not (accepted or ON_WINDOWS):
+        program(cuda / "bin" / "gcc", "11")
+        assert examine(CUDA_HOME=cuda, PATH=f"{tmp_path}:{cuda}/bin:{os.environ['PATH']}").faults == []
 
 
 def test_nvcc_and_the_variables_name_different_toolkits(tmp_path, examine):

@@ -1,9 +1,10 @@
 """Turns what was seen in a log into one finding for each cause."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import BinaryIO
 
-from gpu_stack.catalog.catalog import Catalog
+from gpu_stack.catalog.catalog import Catalog, load_catalog
 from gpu_stack.detect.faults import explain
 from gpu_stack.detect.sighting import Fault
 from gpu_stack.doctor.logs.facts import Facts
@@ -13,6 +14,8 @@ from gpu_stack.doctor.logs.supply import needs_of, split_by_stack, supply_facts
 from gpu_stack.doctor.logs.wording import holds, say
 from gpu_stack.model.findings import Finding, gravest_first
 from gpu_stack.model.machine import Machine
+from gpu_stack.model.platform import WINDOWS
+from gpu_stack.resolve.wording import sentences
 
 _NOT_RECOGNISED = Finding(
     "log-not-recognised",
@@ -25,6 +28,12 @@ _NOT_RECOGNISED = Finding(
 def diagnose_log(stream: BinaryIO, machine: Machine, catalog: Catalog) -> tuple[Finding, ...]:
     """The gravest finding comes first. There is always at least one."""
     sightings = find_sightings(stream)
+    if not machine.platform.is_windows and any(
+        ".dll" in seen.text.lower() for each in sightings.values() for seen in each
+    ):
+        # The log is from Windows, where other builds exist.
+        machine = replace(machine, platform=WINDOWS, toolkits=(), wsl=False, glibc=None)
+        catalog = load_catalog(WINDOWS)
     context = [seen for rule, group in sightings.items() if not rule.readings for seen in group]
     found = []
     for rule, seen in sightings.items():
@@ -44,7 +53,8 @@ def _finding(reading: Reading, facts: Facts) -> Finding:
     def lookup(name: str) -> str | None:
         return supply.get(name) or facts.get(name)
 
-    return Finding(reading.code, reading.severity, say(reading.message, lookup), say(reading.remedy, lookup), needs)
+    message = sentences(say(reading.message, lookup), facts.other_driver or "")
+    return Finding(reading.code, reading.severity, message, say(reading.remedy, lookup), needs)
 
 
 def _without_consequences(found: list[tuple[Rule, Finding]]) -> Iterable[Finding]:

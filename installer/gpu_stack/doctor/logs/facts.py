@@ -57,7 +57,7 @@ class Facts:
 
     @property
     def windows(self) -> str | None:
-        return WINDOWS.system if self.machine.platform.is_windows or ".dll" in self.text.lower() else None
+        return WINDOWS.system if self.machine.platform.is_windows else None
 
     @property
     def wsl(self) -> str | None:
@@ -65,7 +65,7 @@ class Facts:
 
     @property
     def search_path(self) -> str:
-        return (WINDOWS if self.windows else self.machine.platform).loader_variable
+        return self.machine.platform.loader_variable
 
     @property
     def framework_title(self) -> str | None:
@@ -190,6 +190,18 @@ class Facts:
     @property
     def driver_cuda(self) -> str | None:
         return driver.driver_cuda(self.machine)
+
+    @property
+    def other_driver(self) -> str | None:
+        logged = next((seen.values["driver_cuda"] for seen in self.sightings if "driver_cuda" in seen.values), None)
+        if not logged or not self.driver_cuda or shorten(logged) == self.driver_cuda:
+            return None
+        return f"That is the log's driver. The advice is for {self.driver}, which goes up to CUDA {self.driver_cuda}."
+
+    @property
+    def driver_for_gpu(self) -> str | None:
+        conflict = driver.gpu_driver_conflict(self.machine)
+        return f"{conflict.message} {conflict.remedy}" if conflict else None
 
     @property
     def get_driver(self) -> str:

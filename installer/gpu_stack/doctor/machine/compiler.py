@@ -31,8 +31,12 @@ def compiler_findings(scene: Scene) -> Iterator[Finding]:
         return
     # A framework that is already built needs no compiler.
     severity: Severity = "warning" if scene.targets else "error"
-    judge = _judge_msvc if platform.is_windows else _judge_gcc
-    if fault := judge(toolkit.cuda, text_of(toolkit.path / "include" / "crt" / "host_config.h")):
+    host_config = text_of(toolkit.path / "include" / "crt" / "host_config.h")
+    if platform.is_windows:
+        fault = _judge_msvc(toolkit.cuda, host_config)
+    else:
+        fault = _judge_gcc(toolkit.cuda, host_config, _gcc_for(toolkit.path))
+    if fault and "allow-unsupported-compiler" not in _nvcc_flags():
         message = f"The nvcc of CUDA {shorten(toolkit.cuda)} in {toolkit.path} {fault[0]}."
         yield Finding("host-compiler-refused", severity, message, fault[1])
     elif (glibc := scene.machine.glibc) and cuda_table.headers_clash(toolkit.cuda, glibc):
@@ -40,11 +44,20 @@ def compiler_findings(scene: Scene) -> Iterator[Finding]:
         yield Finding("host-compiler-refused", severity, message, "Build with a newer CUDA, or in a container.")
 
 
-def _judge_gcc(cuda: str, host_config: str) -> tuple[str, str] | None:
+def _nvcc_flags() -> str:
+    return " ".join(os.environ.get(name, "") for name in ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"))
+
+
+def _gcc_for(toolkit: Path) -> str | None:
+    """nvcc puts its own folder first on PATH, where people link an older gcc."""
+    named = re.findall(r"(?:-ccbin|--compiler-bindir)[ =](\S+)", _nvcc_flags())
+    chosen = next(filter(None, [*named[-1:], *map(os.environ.get, ("NVCC_CCBIN", "CUDAHOSTCXX"))]), "gcc")
+    path = os.pathsep.join([str(toolkit / "bin"), os.environ.get("PATH", "")])
+    return shutil.which(os.path.join(chosen, "gcc") if os.path.isdir(chosen) else chosen, path=path)
+
+
+def _judge_gcc(cuda: str, host_config: str, compiler: str | None) -> tuple[str, str] | None:
     """The toolkit's own header has the last word, as distributions patch it."""
-    option = re.search(r"(?:-ccbin|--compiler-bindir)[ =](\S+)", os.environ.get("NVCC_PREPEND_FLAGS", ""))
-    chosen = option[1] if option else os.environ.get("NVCC_CCBIN") or "gcc"
-    compiler = shutil.which(os.path.join(chosen, "gcc") if os.path.isdir(chosen) else chosen)
     version = compiler and re.match(r"[0-9]+", ask("gcc", [compiler, "-dumpversion"]).text)
     if not version or "clang" in str(compiler):
         return None

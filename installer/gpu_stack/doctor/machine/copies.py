@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from gpu_stack.detect.files import text_of
-from gpu_stack.detect.toolkits import find_toolkits, library_folders, read_toolkit
+from gpu_stack.detect.toolkits import find_toolkits, library_folders, read_toolkit, selected_places
 from gpu_stack.doctor.machine.loader import binary_at, names_in
 from gpu_stack.doctor.machine.loading import Loading, is_soname
 from gpu_stack.doctor.machine.scene import Scene, conda_folders, python_folders
@@ -40,6 +40,13 @@ def toolkits_of(scene: Scene) -> list[Toolkit]:
     found = find_toolkits(platform) if scene.machine.described else scene.machine.toolkits
     named = read_toolkit(scene.prefix, platform) if scene.prefix else None
     return list({os.path.realpath(toolkit.path): toolkit for toolkit in (*filter(None, [named]), *found)}.values())
+
+
+def chosen_toolkit(scene: Scene) -> Toolkit | None:
+    """The one that --prefix, the variables or the nvcc on PATH select."""
+    platform = scene.machine.platform
+    places = [scene.prefix] if scene.prefix else selected_places(platform)
+    return next(filter(None, (read_toolkit(place, platform) for place in places)), None)
 
 
 def library_places(scene: Scene, loadings: Sequence[Loading]) -> list[Path]:
@@ -122,7 +129,7 @@ def _verdict(file: Path, loadings: Sequence[Loading]) -> tuple[bool, str]:
     name = file.name.lower() if file.suffix.lower() == ".dll" else file.name
     takers = [(loading.subject, found) for loading in relevant if (found := loading.taken.get(name))]
     for subject, found in takers:
-        if os.path.samefile(found.path, file):
+        if os.path.realpath(found.path) == os.path.realpath(file):
             return True, f"{f'{subject.need.label} takes it' if subject else 'taken'}, as {found.why}"
     if takers:
         return False, f"the copy in {takers[0][1].path.parent} is found first"

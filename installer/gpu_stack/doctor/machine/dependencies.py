@@ -31,7 +31,7 @@ def _incomplete(missing: dict[str, Path], scene: Scene, folders: Sequence[Path])
     askers = list(dict.fromkeys(missing.values()))
     libraries = [library for name in missing if (library := parse_library_name(name))]
     if libraries:
-        remedy = install_advice(libraries, scene)
+        remedy = install_advice(libraries, scene, askers[0])
     elif scene.machine.platform.is_windows:
         remedy = "Install Microsoft's Visual C++ Redistributable (x64), or whatever else provides that file."
     else:

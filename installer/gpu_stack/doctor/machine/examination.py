@@ -4,19 +4,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpu_stack.detect.toolkits import library_folders
 from gpu_stack.doctor.machine.compiler import compiler_findings
 from gpu_stack.doctor.machine.copies import Copy, find_copies, library_places
 from gpu_stack.doctor.machine.dependencies import dependency_findings
 from gpu_stack.doctor.machine.hardware import hardware_findings, program_findings
-from gpu_stack.doctor.machine.library_files import file_findings, stub_findings
-from gpu_stack.doctor.machine.loader import Loader, Place
+from gpu_stack.doctor.machine.library_files import file_findings
 from gpu_stack.doctor.machine.loading import Loading, load_everything, load_subject
 from gpu_stack.doctor.machine.mixing import header_findings, mixed_findings
 from gpu_stack.doctor.machine.removal import removal_findings
 from gpu_stack.doctor.machine.scene import Scene, survey
+from gpu_stack.doctor.machine.stubs import stub_findings
 from gpu_stack.doctor.machine.variables import variable_findings
-from gpu_stack.errors import InputError
 from gpu_stack.model.findings import Finding, gravest_first
 from gpu_stack.model.machine import Machine
 from gpu_stack.model.options import Options
@@ -36,8 +34,6 @@ def examine(options: Options) -> Examination:
     findings = [*scene.machine.findings, *scene.findings, *program_findings(scene)]
     if not scene.is_local:
         return Examination(scene.machine, None, _in_order([*findings, *hardware_findings(scene, ())]))
-    if scene.prefix:
-        scene.loader = _loader_inside(scene.prefix, scene)
     loadings = [load_subject(subject) for subject in scene.subjects if not subject.need.cpu_only]
     if not any(subject.named for subject in scene.subjects):
         loadings.append(load_everything(scene.loader))
@@ -45,14 +41,6 @@ def examine(options: Options) -> Examination:
     copies = find_copies(scene, loadings, folders)
     findings += _local_findings(scene, loadings, folders, copies)
     return Examination(scene.machine, tuple(copies), _in_order(findings))
-
-
-def _loader_inside(prefix: Path, scene: Scene) -> Loader:
-    """A tree that is asked about is examined as if it were the one in use."""
-    if not prefix.is_dir():
-        raise InputError("bad-prefix", f"There is no folder {prefix}.", "`install-gpu-stack detect` lists the trees.")
-    platform = scene.machine.platform
-    return Loader(platform, [Place(folder, "--prefix names its tree") for folder in library_folders(prefix, platform)])
 
 
 def _local_findings(
@@ -68,8 +56,8 @@ def _local_findings(
     yield from file_findings(scene, loadings, folders)
     for loading in loadings:
         yield from dependency_findings(loading, scene, folders)
-        yield from mixed_findings(loading)
-    yield from header_findings(copies)
+        yield from mixed_findings(loading, scene)
+    yield from header_findings(copies, scene)
     yield from compiler_findings(scene)
     yield from removal_findings(scene, copies)
 

@@ -1,15 +1,18 @@
 """Whether the driver and the GPUs can run what is installed."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 
-from gpu_stack.doctor.machine.copies import Copy
+from gpu_stack.doctor.machine.copies import Copy, chosen_toolkit
 from gpu_stack.doctor.machine.remedies import choose_for
 from gpu_stack.doctor.machine.scene import Scene, Subject
 from gpu_stack.errors import NoFitError
 from gpu_stack.model.findings import Finding
+from gpu_stack.model.machine import Machine
 from gpu_stack.model.request import FrameworkWish, Target
-from gpu_stack.model.versions import major
+from gpu_stack.model.versions import major, shorten
 from gpu_stack.resolve import driver, fit
 from gpu_stack.resolve.wording import listed, sentences
 
@@ -17,23 +20,37 @@ _ANOTHER = "`install-gpu-stack plan` shows a stack that fits this machine as it 
 
 
 def hardware_findings(scene: Scene, copies: Sequence[Copy]) -> Iterator[Finding]:
+    """What the user has chosen has to fit. Another CUDA that happens to be on the search path earns a warning."""
     machine = scene.machine
     if conflict := driver.gpu_driver_conflict(machine):
         yield conflict
+    for_programs = any(subject.named for subject in scene.subjects)
+    chosen = chosen_toolkit(scene) if scene.is_local and not for_programs else None
+    if chosen and chosen.cuda:
+        yield from _judge(machine, chosen.cuda, chosen.cudnn, chosen.path)
     taken = [copy for copy in copies if copy.taken and copy.version]
     cudas = [str(copy.version) for copy in taken if copy.product == "cuda"]
     for copy in taken:
-        version = str(copy.version)
+        if chosen and Path(os.path.realpath(copy.path)).is_relative_to(os.path.realpath(chosen.path)):
+            continue
         if copy.product == "cuda":
-            subject = f"CUDA {version} in {copy.path.parent}"
-            conflicts = fit.cuda_conflicts(machine, version, subject)
-            if not conflicts and driver.is_above_driver(machine, version):
-                yield driver.compatibility_warning(machine, version, subject)
-        else:
-            # Its build is known only when there is no choice.
-            is_plain = len({major(cuda) for cuda in cudas}) == 1
-            conflicts = fit.cudnn_conflicts(machine, version, cudas[0]) if is_plain else []
-        yield from (replace(each, remedy=sentences(each.remedy, _ANOTHER)) for each in conflicts)
+            found = list(_judge(machine, str(copy.version), None, copy.path.parent))
+            yield from fit.as_warnings(found) if chosen else found
+        # Which CUDA a cuDNN was built for is known only when there is no choice.
+        elif len(set(map(major, cudas))) == 1:
+            yield from map(_with_another, fit.cudnn_conflicts(machine, str(copy.version), cudas[0]))
+
+
+def _judge(machine: Machine, cuda: str, cudnn: str | None, place: Path) -> Iterator[Finding]:
+    subject = f"CUDA {shorten(cuda)} in {place}"
+    conflicts = fit.cuda_conflicts(machine, cuda, subject)
+    if not conflicts and driver.is_above_driver(machine, cuda):
+        yield driver.compatibility_warning(machine, cuda, subject)
+    yield from map(_with_another, conflicts or (fit.cudnn_conflicts(machine, cudnn, cuda) if cudnn else []))
+
+
+def _with_another(conflict: Finding) -> Finding:
+    return replace(conflict, remedy=sentences(conflict.remedy, _ANOTHER))
 
 
 def program_findings(scene: Scene) -> Iterator[Finding]:

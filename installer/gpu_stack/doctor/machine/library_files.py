@@ -1,61 +1,52 @@
-"""Faults of single files: the wrong processor, a false name, a link that is no longer one, a stub."""
+"""Faults of single files: the wrong processor, a false name, a link that is no longer one."""
 
 import os
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from gpu_stack.detect.files import bytes_of
 from gpu_stack.doctor.logs.spans import intersect
 from gpu_stack.doctor.logs.supply import library_needs
-from gpu_stack.doctor.machine.loader import Loader, binary_at, names_in
+from gpu_stack.doctor.machine.loader import binary_at, names_in
 from gpu_stack.doctor.machine.loading import Loading, is_soname
 from gpu_stack.doctor.machine.remedies import install_advice
 from gpu_stack.doctor.machine.scene import Scene
-from gpu_stack.host.loader import DRIVER_LIBRARY
+from gpu_stack.doctor.machine.stubs import holds_stubs
 from gpu_stack.model.findings import Finding, Severity
 from gpu_stack.resolve.wording import listed
 from gpu_stack.tables.libraries import LibraryName, parse_library_name
 
 _LONGEST_LINK_TEXT = 1024
+_Judge = Callable[[Sequence[Path]], Severity]
 
 
 def file_findings(scene: Scene, loadings: Sequence[Loading], folders: Sequence[Path]) -> Iterator[Finding]:
-    """A fault is an error in a file that is really loaded, and a warning in one that only lies about."""
+    """A fault is an error in a file that is loaded or looked for, and a warning in one that only lies about."""
     taken = {_identity(found.path) for loading in loadings for found in loading.taken.values()}
     searched = {os.path.realpath(place.folder) for place in scene.loader.places()}
+    missed = {name for loading in loadings for name in loading.missing}
+    for_any_program = any(loading.subject is None for loading in loadings)
+
+    def severity_of(files: Sequence[Path]) -> Severity:
+        sought = (
+            os.path.realpath(file.parent) in searched and not scene.loader.find(file.name)
+            for file in files
+            if for_any_program or file.name.lower() in map(str.lower, missed)
+        )
+        return "error" if any(_identity(file) in taken for file in files) or any(sought) else "warning"
+
     for folder in folders:
         libraries = {folder / name: library for name in names_in(folder) if (library := parse_library_name(name))}
-        yield from _broken_links(list(libraries), taken, os.path.realpath(folder) in searched)
+        yield from _broken_files(libraries, severity_of, scene)
         yield from _flattened_links(list(libraries))
+        if not holds_stubs(folder):
+            yield from _lost_links(list(libraries), severity_of)
         for file, library in libraries.items():
             if is_soname(file.name, library) and binary_at(file):
-                severity: Severity = "error" if _identity(file) in taken else "warning"
-                yield from _posing(file, library, severity, scene)
+                yield from _posing(file, library, severity_of([file]), scene)
                 if os.path.realpath(folder) in searched and scene.loader.is_alien(file):
-                    yield _alien(file, library, scene)
-
-
-def stub_findings(loader: Loader, loadings: Sequence[Loading]) -> Iterator[Finding]:
-    taken = [found for loading in loadings for found in loading.taken.values()]
-    taken += filter(None, [loader.find(DRIVER_LIBRARY)])
-    for place in {place.folder: place for place in reversed(loader.places())}.values():
-        if _holds_stubs(place.folder) and any(name.startswith("libcu") for name in names_in(place.folder)):
-            names = sorted({found.path.name for found in taken if found.path.parent == place.folder})
-            effect = f"Programs get {listed(names)} from there" if names else "A program may get one of them"
-            yield Finding(
-                "stubs-on-path",
-                "error" if names else "warning",
-                f"{place.folder} holds stubs, which are only for linking, yet {place.why}. {effect}, and no GPU.",
-                "Take that folder out of LD_LIBRARY_PATH and /etc/ld.so.conf.d. To link against it, use LIBRARY_PATH.",
-            )
-    driver = loader.find(DRIVER_LIBRARY)
-    if driver and not _holds_stubs(driver.path.parent) and _holds_stubs(Path(os.path.realpath(driver.path)).parent):
-        message = f"{driver.path} is a link to a stub, which hides the driver's own library."
-        yield Finding("stubs-on-path", "error", message, "Delete that link.")
-
-
-def _holds_stubs(folder: Path) -> bool:
-    return folder.name == "stubs"
+                    yield _alien(file, library, severity_of([file]), scene)
 
 
 def _identity(file: Path) -> tuple[str, str]:
@@ -73,12 +64,12 @@ def _posing(file: Path, library: LibraryName, severity: Severity, scene: Scene) 
             severity,
             f"{file} is really {binary.soname} under another name. Releases are not interchangeable, so a program "
             "that loads it may crash or compute wrong numbers.",
-            f"Delete it, and get the real one. {install_advice([library], scene)}",
+            f"Delete it, and get the real one. {install_advice([library], scene, file)}",
             library_needs([library]) or {},
         )
 
 
-def _alien(file: Path, library: LibraryName, scene: Scene) -> Finding:
+def _alien(file: Path, library: LibraryName, severity: Severity, scene: Scene) -> Finding:
     binary = binary_at(file)
     assert binary
     kind = "32-bit" if binary.bits == 32 else f"{binary.system}-{binary.arch}"
@@ -86,18 +77,30 @@ def _alien(file: Path, library: LibraryName, scene: Scene) -> Finding:
     effect = " On Windows that shows as error 193, 'not a valid Win32 application'." * (binary.system == "windows")
     return Finding(
         "wrong-architecture",
-        "warning" if other else "error",
+        severity,
         f"{file} is a {kind} library, which programs for {scene.machine.platform.name} cannot load.{effect}",
-        f"Delete it. {f'The right one is {other.path}.' if other else install_advice([library], scene)}",
+        f"Delete it. {f'The right one is {other.path}.' if other else install_advice([library], scene, file)}",
         {} if other else library_needs([library]) or {},
     )
 
 
-def _broken_links(files: Sequence[Path], taken: set[tuple[str, str]], searched: bool) -> Iterator[Finding]:
+def _lost_links(files: Sequence[Path], severity_of: _Judge) -> Iterator[Finding]:
+    """What a copy that skips links leaves: libcudart.so.12.6.77, but not the libcudart.so.12 that programs ask for."""
+    sonames = {file: binary.soname for file in files if (binary := binary_at(file)) and binary.soname}
+    links = [file.with_name(soname) for file, soname in sonames.items() if file.name.startswith(f"{soname}.")]
+    if lost := [link for link in links if not os.path.lexists(link)]:
+        folder = lost[0].parent
+        message = f"{folder} lacks the links that programs ask for: {listed(link.name for link in lost)}."
+        remedy = f"`/sbin/ldconfig -n {shlex.quote(str(folder))}` makes them."
+        yield Finding("missing-links", severity_of(lost), message, remedy)
+
+
+def _broken_files(libraries: Mapping[Path, LibraryName], severity_of: _Judge, scene: Scene) -> Iterator[Finding]:
+    files = list(libraries)
     if dangling := [file for file in files if file.is_symlink() and not os.path.exists(file)]:
         message = f"These links in {files[0].parent} lead nowhere: {listed(file.name for file in dangling)}."
         remedy = "Delete them, or install again the release that they belong to."
-        yield Finding("dangling-link", "error" if searched else "warning", message, remedy)
+        yield Finding("dangling-link", severity_of(dangling), message, remedy)
     unreadable = [file for file in files if os.path.isfile(file) and os.access(file, os.R_OK) and not binary_at(file)]
     # A linker script is text by design.
     unreadable = [file for file in unreadable if not (file.suffix == ".so" and b"(" in bytes_of(file, 256))]
@@ -110,9 +113,9 @@ def _broken_links(files: Sequence[Path], taken: set[tuple[str, str]], searched: 
         if group:
             yield Finding(
                 code,
-                "error" if any(_identity(file) in taken for file in group) else "warning",
+                severity_of(group),
                 f"In {files[0].parent}, these {what}: {listed(file.name for file in group)}.",
-                "Install them again. For cuDNN, `install-gpu-stack --into-existing` does that.",
+                install_advice([libraries[file] for file in group], scene, group[0]),
             )
 
 

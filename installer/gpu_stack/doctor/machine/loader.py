@@ -46,26 +46,30 @@ def names_in(folder: Path) -> tuple[str, ...]:
 
 def entries_of(variable: str) -> list[str]:
     value = os.environ.get(variable, "")
-    return [entry.strip('"') for entry in value.split(os.pathsep)] if value else []
+    separators = "[:;]" if variable == "LD_LIBRARY_PATH" else os.pathsep
+    return [entry.strip('"') for entry in re.split(separators, value)] if value else []
 
 
 class Loader:
-    """`first` is what a Python environment loads ahead of any search; `brought` is what its frameworks bring."""
+    """`first` is loaded ahead of any search; `brought` is what the frameworks of a Python environment bring."""
 
     def __init__(self, platform: Platform, first: Sequence[Place] = (), brought: Sequence[Place] = ()) -> None:
         self.platform = platform
-        self._first = first
+        self.first = first
         self._brought = brought
 
     def places(self, importers: Sequence[Path] = ()) -> list[Place]:
         """`importers` go from the file that asks back to the program."""
         if self.platform.is_windows:
             beside = [Place(file.parent, f"it is beside {file.name}") for file in reversed(importers)]
-            return [*self._first, *beside, *self._brought, *self._system, *self._by_variable]
+            return [*self.first, *beside, *self._brought, *self._system, *self._by_variable]
         rpath, runpath = _run_paths(importers)
-        return [*_preloaded(), *self._first, *rpath, *self._by_variable, *runpath, *self._brought, *self._system]
+        return [*self.first, *rpath, *self._by_variable, *runpath, *self._brought, *self._system]
 
     def candidates(self, name: str, importers: Sequence[Path] = ()) -> Iterator[Found]:
+        for word in re.split("[ :]", os.environ.get("LD_PRELOAD", "")):
+            if "/" in word and (binary := binary_at(Path(word))) and binary.soname == name:
+                yield Found(Path(word), "LD_PRELOAD names it")
         for place in self.places(importers):
             if (place.names is None or name in place.names) and os.path.isfile(place.folder / name):
                 yield Found(place.folder / name, place.why)
@@ -100,11 +104,6 @@ class Loader:
         usual = (f"/lib/{triplet}", f"/usr/lib/{triplet}", "/lib64", "/usr/lib64", "/lib", "/usr/lib")
         listed = _only(_cached_files(self.platform.arch), "the loader's cache lists it (ldconfig -p)")
         return [*listed, *(Place(Path(folder), "it is in a system folder") for folder in usual)]
-
-
-def _preloaded() -> list[Place]:
-    named = [Path(word) for word in re.split("[ :]", os.environ.get("LD_PRELOAD", "")) if "/" in word]
-    return _only(named, "LD_PRELOAD names it")
 
 
 def _only(files: Iterable[Path], why: str) -> list[Place]:

@@ -9,25 +9,26 @@ from gpu_stack.detect.versions import cudnn_version_in
 from gpu_stack.doctor.machine.copies import Copy, ask_library, version_in_name, version_of
 from gpu_stack.doctor.machine.loader import Found
 from gpu_stack.doctor.machine.loading import Loading
+from gpu_stack.doctor.machine.remedies import install_advice
+from gpu_stack.doctor.machine.scene import Scene
 from gpu_stack.model.findings import Finding
-from gpu_stack.resolve.wording import listed
+from gpu_stack.resolve.wording import listed, sentences
 from gpu_stack.verify.probes.versions import PARTS_DISAGREE
 
-_REPLACE = "`install-gpu-stack --into-existing` moves a toolkit's cuDNN aside and puts one whole release in its place."
 # The second of each calls private functions of the first, which change from one minor release to the next.
 _PAIRS = (("cublaslt", "cublas"), ("nvjitlink", "cusparse"))
 
 
-def mixed_findings(loading: Loading) -> Iterator[Finding]:
+def mixed_findings(loading: Loading, scene: Scene) -> Iterator[Finding]:
     families: dict[tuple[str, str | None], dict[str, Found]] = {}
     for library, found in loading.libraries():
         families.setdefault(("cudnn" if library.cudnn else "cuda", library.soversion), {})[library.stem] = found
     for (product, _), family in families.items():
-        yield from _mixed_cudnn(family, loading) if product == "cudnn" else _split_pairs(family)
+        yield from _mixed_cudnn(family, scene) if product == "cudnn" else _split_pairs(family)
     yield from _shadowed(loading)
 
 
-def header_findings(copies: Sequence[Copy]) -> Iterator[Finding]:
+def header_findings(copies: Sequence[Copy], scene: Scene) -> Iterator[Finding]:
     """A tree has one set of headers, which has to match one of its libraries."""
     cudnns = [copy for copy in copies if copy.product == "cudnn" and copy.version]
     for folder in dict.fromkeys(copy.path.parent for copy in cudnns):
@@ -41,11 +42,11 @@ def header_findings(copies: Sequence[Copy]) -> Iterator[Finding]:
                     "warning",
                     f"{header} is of cuDNN {version}, but the library in {folder} is {listed(versions)}. "
                     "What is built there will not match what it loads.",
-                    _REPLACE,
+                    install_advice([], scene, next(copy.path for copy in cudnns if copy.path.parent == folder)),
                 )
 
 
-def _mixed_cudnn(family: dict[str, Found], loading: Loading) -> Iterator[Finding]:
+def _mixed_cudnn(family: dict[str, Found], scene: Scene) -> Iterator[Finding]:
     main = family.get("cudnn")
     if main is None or len(family) == 1:
         return
@@ -55,11 +56,13 @@ def _mixed_cudnn(family: dict[str, Found], loading: Loading) -> Iterator[Finding
         what = listed(f"{path.name} is of {version}" for version, path in {v: p for p, v in named.items()}.items())
     elif len(folders) > 1:
         what = f"its parts come from {listed(map(str, folders))}"
-    elif ask_library(("cudnn parts", {"path": str(main.path)}), loading.loader.platform).value == PARTS_DISAGREE:
+    elif ask_library(("cudnn parts", {"path": str(main.path)}), scene.machine.platform).value == PARTS_DISAGREE:
         what = "its own check says that its parts are of different releases"
     else:
         return
-    yield Finding("mixed-releases", "error", f"The cuDNN of {main.path} is mixed: {what}.", _REPLACE)
+    apart = f"Keep only one of these folders on {scene.machine.platform.loader_variable}, with a whole release in it."
+    remedy = sentences(apart * (len(folders) > 1), install_advice([], scene, main.path))
+    yield Finding("mixed-releases", "error", f"The cuDNN of {main.path} is mixed: {what}.", remedy)
 
 
 def _split_pairs(family: dict[str, Found]) -> Iterator[Finding]:

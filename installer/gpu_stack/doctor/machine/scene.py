@@ -6,13 +6,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpu_stack.detect.files import matching
-from gpu_stack.doctor.machine.loader import Loader, Place
-from gpu_stack.errors import GpuStackError
+from gpu_stack.detect.toolkits import library_folders
+from gpu_stack.doctor.machine.loader import Loader, Place, names_in
+from gpu_stack.errors import GpuStackError, InputError
 from gpu_stack.model.findings import Finding
 from gpu_stack.model.machine import Machine
 from gpu_stack.model.options import Options
 from gpu_stack.model.request import Need, PythonEnvironment, Target
+from gpu_stack.needs.evidence import layout_of
 from gpu_stack.needs.targets import read_active_python
+from gpu_stack.tables.libraries import parse_library_name
 from gpu_stack.transaction.state import read_state
 from gpu_stack.workflows import inputs
 from gpu_stack.workflows.runs import marked_prefixes
@@ -68,6 +71,8 @@ def survey(options: Options) -> Scene:
     scene = Scene(machine, Loader(machine.platform), inputs.named_prefix(options), targets)
     if scene.is_local:
         _read_stacks(scene)
+        if scene.prefix:
+            _put_first(scene, scene.prefix)
     for target in targets:
         _add(scene, target, named=True)
     if scene.is_local and not any(target.needs or target.environment for target in targets):
@@ -86,6 +91,19 @@ def python_folders(python: PythonEnvironment) -> Iterator[tuple[str, Path]]:
 
 def conda_folders(root: Path) -> list[Path]:
     return [root / name for name in _CONDA_FOLDERS] if os.path.isdir(root / "conda-meta") else []
+
+
+def _put_first(scene: Scene, prefix: Path) -> None:
+    """A tree that is asked about is examined as if it were the one in use."""
+    platform, remedy = scene.machine.platform, "`install-gpu-stack detect` lists the trees that there are."
+    if not prefix.is_dir():
+        raise InputError("bad-prefix", f"There is no folder {prefix}.", remedy)
+    folders = [*library_folders(prefix, platform), prefix]
+    scene.loader = Loader(platform, [Place(folder, "--prefix names its tree") for folder in folders])
+    if not any(parse_library_name(name) for folder in folders for name in names_in(folder)):
+        scene.findings.append(
+            Finding("no-libraries", "warning", f"{prefix} holds no library of CUDA or cuDNN.", remedy)
+        )
 
 
 def _read_stacks(scene: Scene) -> None:
@@ -122,4 +140,8 @@ def _loader_for(scene: Scene, python: PythonEnvironment | None, need: Need) -> L
     ]
     if scene.machine.platform.is_windows and need.framework == "cupy" and (toolkit := os.environ.get("CUDA_PATH")):
         brought += [Place(Path(toolkit, name), "CuPy adds the folder of CUDA_PATH") for name in ("bin", "bin/x64")]
-    return Loader(scene.machine.platform, first, brought)
+    finder = layout_of(need.framework).get("pip_first_with")
+    if finder and (python.site_packages / finder).is_dir():
+        folders = (folder for kind, folder in python_folders(python) if kind == "pip")
+        first = [*(Place(folder, "it looks among pip's packages first") for folder in folders), *first]
+    return Loader(scene.machine.platform, [*scene.loader.first, *first], brought)

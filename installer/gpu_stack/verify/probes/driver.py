@@ -25,6 +25,10 @@ def _capability(driver: Library, device: int) -> tuple[int, int]:
     return major, minor
 
 
+def is_stub(path: str) -> bool:
+    return bool(Library(path).call("cuInit", 0) == CONSTANTS["CUDA_ERROR_STUB_LIBRARY"])
+
+
 def list_gpus() -> list[dict[str, Any]] | None:
     """None when there is no driver."""
     try:

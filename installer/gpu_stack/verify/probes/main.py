@@ -10,7 +10,7 @@ from gpu_stack.host.loader import crash_quietly, loaded_files, release_code_page
 from gpu_stack.verify.probes import ANSWER_MARK
 from gpu_stack.verify.probes.bindings import CallFailed
 from gpu_stack.verify.probes.convolution import run_convolution
-from gpu_stack.verify.probes.driver import list_gpus
+from gpu_stack.verify.probes.driver import is_stub, list_gpus
 from gpu_stack.verify.probes.kernel import compile_kernel, run_kernel
 from gpu_stack.verify.probes.versions import compare_cudnn_parts, load_and_ask
 
@@ -18,6 +18,7 @@ _PROBES: dict[str, Callable[..., Any]] = {
     "load": load_and_ask,
     "cudnn parts": compare_cudnn_parts,
     "compile": compile_kernel,
+    "is stub": is_stub,
     "gpus": list_gpus,
     "kernel": run_kernel,
     "convolution": run_convolution,
