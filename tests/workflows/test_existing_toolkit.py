@@ -118,3 +118,21 @@ def test_what_does_not_fit_changes_nothing(mirror, toolkit, tmp_path):
     assert archive.name in refusal(*MACHINE, "--prefix", toolkit, "--archive", archive, status=2)["message"]
     assert not ask("uninstall", "--prefix", toolkit)["changed"]
     assert snapshot(toolkit) == before
+
+
+def test_the_replaced_cudnn_is_named_and_a_toolkit_keeps_having_headers(mirror, toolkit, tmp_path):
+    (archive := tmp_path / "cudnn.zip").write_bytes(packing.zip_archive(redist()))
+    stack = (*MACHINE, "--prefix", toolkit, "--archive", archive, "--for", "onnxruntime-gpu==1.23.2")
+    findings = {each["code"]: each for each in ask(*stack)["findings"]}
+    assert "8.9.7" in findings["replaces-cudnn"]["message"]
+    assert (toolkit / "include" / "cudnn_version.h").read_text() == cudnn_header("9.10.2")
+    ask("uninstall")
+    assert "cudnn-headers-gone" in {each["code"] for each in ask(*stack, "--profile", "runtime")["findings"]}
+
+
+def test_the_right_file_is_one_that_the_request_allows(mirror, toolkit, tmp_path):
+    name, content = library_file("cudnn", "8.6.0")
+    files = {"include/cudnn_version.h": cudnn_header("8.6.0"), f"{LIBRARIES}/{name}": content}
+    (archive := tmp_path / "cudnn-8.6.0.163_cuda11-archive.zip").write_bytes(packing.zip_archive(files))
+    error = refusal("plan", *MACHINE, "--prefix", toolkit, "--archive", archive, "--cudnn", "8", status=3)
+    assert "8.9.7" in error["remedy"]

@@ -1,9 +1,10 @@
 import shutil
 import subprocess
+import venv
 
 import pytest
 
-from tests.support.command import COMMAND, ask, refusal
+from tests.support.command import COMMAND, ask, refusal, run
 from tests.support.mirror import MACHINE, SMALL, STACK, home_snapshot
 from tests.support.registry import registry_snapshot
 from tests.support.requirements import ON_WINDOWS, posix_only
@@ -81,3 +82,19 @@ def test_runs_at_once_share_the_cache_the_shell_files_and_a_prefix(mirror, tmp_p
         assert ask("verify", "--prefix", folder)["findings"] == []
         ask("uninstall", "--prefix", folder)
     assert outside() == before
+
+
+def test_a_stack_that_is_not_the_default_says_how_to_undo_it(mirror, tmp_path):
+    ask(*STACK)
+    venv.create(tmp_path / "venv")
+    prefix = tmp_path / "older"
+    assert f'rollback --prefix "{prefix}"' in run(*OLDER, "--for", tmp_path / "venv", "--prefix", prefix, "-y").stdout
+    assert f'add --prefix "{prefix}"' in run("rollback", status=2).stdout
+    assert str(tmp_path / "venv") in run("uninstall", "--prefix", prefix, status=2).stdout
+    assert "already-visible" in {each["code"] for each in ask("plan", *STACK, "--for", tmp_path / "venv")["findings"]}
+
+
+@posix_only("only Linux has LD_LIBRARY_PATH")
+def test_a_framework_that_is_only_named_is_not_shadowed_in_silence():
+    findings = ask("plan", *MACHINE, "--for", "torch==2.9.0", "--profile", "dev")["findings"]
+    assert "shadows-framework" in {each["code"] for each in findings}

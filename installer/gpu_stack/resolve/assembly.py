@@ -98,7 +98,11 @@ class Assembly:
     def _check_archives(self, cuda: str) -> None:
         search = self._search
         for archive in self._request.archives:
-            usable = search.usable_cudnns(Demands(), cuda) if archive.product == "cudnn" else [archive.version]
+            usable = (
+                search.cudnns_instead_of_archive(self._demands, cuda)
+                if archive.product == "cudnn"
+                else [archive.version]
+            )
             check_suits(archive, search.machine.platform, search.catalog, cuda, usable)
 
 

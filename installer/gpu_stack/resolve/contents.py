@@ -39,8 +39,9 @@ def choose_contents(request: Request, needs: Sequence[Need], platform: Platform)
     if not request.only_components:
         names += [name for need in needs for name in need.components]
     names += [archive.product for archive in request.archives if archive.product == "nccl"]
-    # nvcc is of no use without headers.
-    profile = request.profile or ("runtime" if (needs or installed) and "nvcc" not in names else "dev")
+    # nvcc is of no use without headers, and a toolkit that has cuDNN's must not lose them.
+    wants_headers = "nvcc" in names or bool(request.existing and request.existing.has_cudnn_headers)
+    profile = request.profile or ("runtime" if (needs or installed) and not wants_headers else "dev")
     if installed:
         profile = max(profile, installed.profile, key=PROFILES.index)
         # zlibwapi follows the cuDNN release, which may change.

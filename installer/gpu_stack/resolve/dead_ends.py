@@ -125,8 +125,7 @@ def _no_such_pair(search: Search, demands: Demands, cuda: str) -> Finding:
 
 def _right_cudnn(search: Search, demands: Demands, cuda: str) -> str:
     assert demands.cudnn_archive
-    usable = search.usable_cudnns(Demands(), cuda)
-    return right_file(search.catalog, demands.cudnn_archive, cuda, usable)
+    return right_file(search.catalog, demands.cudnn_archive, cuda, search.cudnns_instead_of_archive(demands, cuda))
 
 
 def _mixed_gpus(machine: Machine) -> Finding | None:

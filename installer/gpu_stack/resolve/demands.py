@@ -67,6 +67,10 @@ def named_components(request: Request) -> tuple[str, ...]:
     return tuple(canonical(name) for name in (*request.only_components, *request.extra_components))
 
 
+def archive_limit(archive: UserArchive) -> Limit:
+    return _asked(archive.path.name, "cuDNN", shorten(archive.version, 3), verb="holds")
+
+
 def read_demands(request: Request, platform: Platform) -> Demands:
     """The demands of everything but the frameworks. The archives must have been checked."""
     archives = {archive.product: archive for archive in request.archives}
@@ -85,7 +89,7 @@ def read_demands(request: Request, platform: Platform) -> Demands:
     if request.cudnn not in (None, NO_CUDNN):
         cudnn.append(_asked("--cudnn", "cuDNN", shorten(str(request.cudnn), 3)))
     if archive:
-        cudnn.append(_asked(archive.path.name, "cuDNN", shorten(archive.version, 3), verb="holds"))
+        cudnn.append(archive_limit(archive))
     if "cudnn" in names and not cudnn:
         cudnn.append(Limit(f"{option} asks for", "cuDNN", lambda _: True))
     built_for = archive.built_for_cuda if archive else None

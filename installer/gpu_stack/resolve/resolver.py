@@ -38,6 +38,7 @@ def resolve(machine: Machine, request: Request, catalog: Catalog) -> Selection:
         reasons=(*(reason for program in programs for reason in program_reasons(program)), *selection.reasons),
         framework_commands=tuple(dict.fromkeys(program.command for program in programs if program.command)),
         findings=tuple(dict.fromkeys((*findings, *selection.findings))),
+        needs=tuple(program.need for program in programs),
     )
 
 

@@ -7,7 +7,7 @@ from gpu_stack.catalog.catalog import Catalog
 from gpu_stack.model.machine import Machine
 from gpu_stack.model.request import Selection
 from gpu_stack.model.versions import shorten, version_key
-from gpu_stack.resolve.demands import Demands, Limit
+from gpu_stack.resolve.demands import Demands, Limit, archive_limit
 from gpu_stack.resolve.driver import DRIVER_TOO_OLD, is_above_driver, outruns_its_cuda
 from gpu_stack.resolve.fit import cuda_conflicts, cudnn_conflicts, known_gpus
 from gpu_stack.tables.cuda import Support, support
@@ -59,6 +59,12 @@ class Search:
         elif (kept := self.kept_cudnn(demands, cuda)) and kept not in known:
             known = (*known, kept)
         return self._allowed("cudnn", known, demands.cudnn)
+
+    def cudnns_instead_of_archive(self, demands: Demands, cuda: str) -> list[str]:
+        """What the user should have fetched."""
+        own = archive_limit(demands.cudnn_archive) if demands.cudnn_archive else None
+        limits = tuple(limit for limit in demands.cudnn if str(limit) != str(own))
+        return self.usable_cudnns(Demands(cudnn=limits), cuda) or self.usable_cudnns(Demands(), cuda)
 
     def usable_cudnns(self, demands: Demands, cuda: str, *, force: bool = False) -> list[str]:
         """Those that fit. When none does and that is forced, or is the fault of the CUDA, the least unfit."""

@@ -1,7 +1,9 @@
 """Carries out a plan in a locked prefix: stage, apply, check, and set the environment."""
 
 import os
+import re
 import threading
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -17,13 +19,14 @@ from gpu_stack.model.artifacts import Product, Profile
 from gpu_stack.model.findings import Finding, Verification
 from gpu_stack.model.request import Selection
 from gpu_stack.model.results import Installed
-from gpu_stack.transaction.operations import PlaceFile, PlaceLink, Remove
+from gpu_stack.transaction.operations import Operation, PlaceFile, PlaceLink, Remove
 from gpu_stack.transaction.store import Store, Transaction
+from gpu_stack.verify.results import REPAIR
 from gpu_stack.verify.stack import verify_stack
 from gpu_stack.workflows.fetching import Fetching
 from gpu_stack.workflows.planning import Work
 from gpu_stack.workflows.runs import rescued_finding
-from gpu_stack.workflows.stacks import stack_note
+from gpu_stack.workflows.stacks import default_prefix, same_folder, stack_note
 from gpu_stack.workflows.supply import Supply
 
 
@@ -52,14 +55,37 @@ def carry_out(work: Work, store: Store, supply: Supply, *, force: bool) -> Insta
 
         note = stack_note(selection, layout.platform, plan.foreign, exposure.scope)
         changed = txn.commit([*operations, *exposure.operations(variables, txn)], note, force=force, check=check)
-    findings: tuple[Finding, ...] = (*fetching.findings, *verification.findings, *rescued_finding(txn.rescued))
+    findings: tuple[Finding, ...] = (
+        *fetching.findings,
+        *_lost_headers(operations, files, layout),
+        *verification.findings,
+        *rescued_finding(txn.rescued),
+    )
     return Installed(
         replace(plan, selection=selection, findings=(*plan.findings, *findings)),
         changed=changed or bool(store.recovered),
         transaction=txn.id if changed else None,
         checks=verification.checks,
-        next_steps=tuple(next_steps(exposure.scope, variables, exposure.pythons)),
+        next_steps=(*next_steps(exposure.scope, variables, exposure.pythons), *_way_back(layout)),
     )
+
+
+def _way_back(layout: Layout) -> list[str]:
+    if (default := default_prefix()) and same_folder(default, layout.prefix):
+        return []
+    return [f'This is not the default stack. To undo it, run: install-gpu-stack rollback --prefix "{layout.prefix}"']
+
+
+def _lost_headers(operations: Sequence[Operation], files: set[str], layout: Layout) -> list[Finding]:
+    def is_header(path: str) -> bool:
+        return re.search(r"(^|/)cudnn\w*\.h$", path) is not None
+
+    removed = (operation.path for operation in operations if isinstance(operation, Remove))
+    if not layout.foreign or any(map(is_header, files)) or not any(map(is_header, removed)):
+        return []
+    message = "The old cuDNN's headers were moved aside with it, and the new one brought none."
+    remedy = "To compile against cuDNN, install again with --profile dev. With --archive, give its -dev package too."
+    return [Finding("cudnn-headers-gone", "warning", message, remedy)]
 
 
 def _stage(
@@ -92,7 +118,6 @@ def _check(selection: Selection, layout: Layout, files: set[str], variables: Var
     )
     if faults := [finding for finding in verification.findings if finding.severity == "error"]:
         message = " ".join(fault.message for fault in faults)
-        raise CheckError(
-            faults[0].code, f"The new stack does not work, so it was taken back. {message}", faults[0].remedy
-        )
+        remedy = faults[0].remedy.replace(REPAIR, "Check what you gave with --archive, or try another --source.")
+        raise CheckError(faults[0].code, f"The new stack does not work, so it was taken back. {message}", remedy)
     return verification

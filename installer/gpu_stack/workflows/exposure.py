@@ -16,7 +16,7 @@ from gpu_stack.model.request import PythonEnvironment, Selection, Target
 from gpu_stack.transaction.operations import Operation, PlaceFile
 from gpu_stack.transaction.writer import Transaction
 from gpu_stack.workflows.inputs import is_this_platform
-from gpu_stack.workflows.stacks import Stack, index_operations
+from gpu_stack.workflows.stacks import DEFAULT_SCOPES, Stack, index_operations
 
 
 @dataclass(frozen=True)
@@ -45,24 +45,33 @@ class Exposure:
         from gpu_stack.deploy.writing import stage_file
 
         scripts = [stage_file(txn, path, ENVIRONMENT, [content]) for path, content in self._scripts(variables).items()]
-        return [*scripts, *self._outside(variables)]
+        return [*scripts, *self._outside(variables, renew=True)]
 
     def findings(self, selection: Selection, targets: Iterable[Target]) -> list[Finding]:
-        if self.scope not in ("user", "system") or not is_this_platform(self.platform):
+        if self.scope not in DEFAULT_SCOPES:
+            return self._wider_scopes()
+        if not is_this_platform(self.platform):
             return []
         from gpu_stack.needs.targets import read_active_python
 
         # The files are not known yet, but every stack has this folder.
         expected = [self.platform.library_dir]
         variables = stack_variables(self.prefix, self.platform, selection.cuda, expected)
-        needs = [need for target in (*targets, read_active_python(self.platform)) if target for need in target.needs]
+        targets = filter(None, (*targets, read_active_python(self.platform)))
+        needs = [*selection.needs, *(need for target in targets for need in target.needs)]
         return scopes.environment_findings(self.scope, variables, user_places(), needs)
+
+    def _wider_scopes(self) -> list[Finding]:
+        earlier = sorted(self.stack.scopes.intersection(DEFAULT_SCOPES)) if self.stack else []
+        message = f"An earlier install gave {self.prefix} to new terminals (--env {' and '.join(earlier)}). That stays."
+        remedy = "To end it, uninstall this stack first."
+        return [Finding("already-visible", "warning", message, remedy)] if earlier else []
 
     def _scripts(self, variables: Variables) -> dict[str, bytes]:
         """Those of earlier scopes are written afresh too, since the tree may have changed."""
         wanted = {self.scope, *(self.stack.scopes if self.stack else ())} - {"none"}
         return {path: content for scope in wanted for path, content in scopes.script_files(variables, scope).items()}
 
-    def _outside(self, variables: Variables) -> list[Operation]:
+    def _outside(self, variables: Variables, *, renew: bool = False) -> list[Operation]:
         outside = scopes.environment_operations(self.scope, variables, user_places(), self.pythons)
-        return [*outside, *index_operations(self.prefix, self.scope, outside)]
+        return [*outside, *index_operations(self.prefix, self.scope, outside, renew=renew)]

@@ -17,7 +17,7 @@ from gpu_stack.model.options import Options
 from gpu_stack.model.progress import Progress
 from gpu_stack.model.request import PythonEnvironment, Request, Selection
 from gpu_stack.model.results import Plan
-from gpu_stack.model.versions import parse_typed_version
+from gpu_stack.model.versions import major, parse_typed_version
 from gpu_stack.resolve.resolver import resolve
 from gpu_stack.tables.components import canonical
 from gpu_stack.transaction.state import State, read_state
@@ -117,7 +117,7 @@ class Planner:
         findings = check_prefix(prefix, platform, with_nvcc=with_nvcc, foreign=bool(existing), writing=False)
         would_change = not (stack and difference.is_empty and exposure.in_effect(stack))
         if would_change:
-            findings += exposure.findings(selection, self.request.targets)
+            findings += [*_replaced_cudnn(existing, selection), *exposure.findings(selection, self.request.targets)]
         plan = self._plan(selection, prefix, bool(existing), difference.to_stage, would_change, tuple(findings))
         return Work(plan, difference, exposure, bool(state.interrupted))
 
@@ -175,6 +175,19 @@ class Planner:
         from gpu_stack.deploy.identify import identify_archive
 
         return identify_archive(absolute(path), scratch=self.supply.cache.folder, unpacker=self.supply.unpacker)
+
+
+def _replaced_cudnn(existing: Toolkit | None, selection: Selection) -> list[Finding]:
+    if not (existing and existing.cudnn and selection.cudnn) or existing.cudnn == selection.cudnn:
+        return []
+    message = (
+        f"This replaces the cuDNN {existing.cudnn} in {existing.path}. `install-gpu-stack rollback` brings it back."
+    )
+    if (old := major(existing.cudnn)) == major(selection.cudnn):
+        return [Finding("replaces-cudnn", "info", message)]
+    return [
+        Finding("replaces-cudnn", "warning", message, f"Programs built for cuDNN {old} need --cudnn {old} instead.")
+    ]
 
 
 def _cudnn_version(text: str) -> str:

@@ -19,7 +19,7 @@ from gpu_stack.transaction.operations import BlockClaim, Operation
 from gpu_stack.transaction.state import State, read_state
 from gpu_stack.workflows.lockfile import selection_from_json, selection_to_json
 
-_DEFAULT_SCOPES = ("user", "system")
+DEFAULT_SCOPES = ("user", "system")
 
 
 @dataclass(frozen=True)
@@ -77,14 +77,17 @@ def index_path() -> Path:
     return user_places().data / "stacks.txt"
 
 
-def index_operations(prefix: Path, scope: str, outside: Iterable[Operation]) -> list[Operation]:
-    """Lists the stack, with the shared files that mention it in case its folder is ever deleted by hand."""
+def index_operations(prefix: Path, scope: str, outside: Iterable[Operation], *, renew: bool) -> list[Operation]:
+    """Lists the stack, with the shared files that mention it in case its folder is ever deleted by hand.
+
+    With `renew` it goes last, as the stack that was changed most recently.
+    """
     files = [str(operation.path) for operation in outside if isinstance(operation, BlockClaim)]
     text = json.dumps({"prefix": str(prefix), "env": scope, "files": files})
     claims = _live_claims()
     is_listed = any(claim.text == text and same_folder(claim.prefix, prefix) for claim in claims)
     is_default = (default := _default_claim(claims)) is not None and same_folder(default.prefix, prefix)
-    if (is_listed and (is_default or scope not in _DEFAULT_SCOPES)) or not can_edit(index_path()):
+    if (is_listed and (is_default or not (renew or scope in DEFAULT_SCOPES))) or not can_edit(index_path()):
         return []
     return [BlockClaim(index_path(), text)]
 
@@ -101,7 +104,7 @@ def _live_claims() -> list[Claim]:
 
 
 def _default_claim(claims: list[Claim]) -> Claim | None:
-    chosen = [claim for claim in claims if index_entry(claim).get("env") in _DEFAULT_SCOPES]
+    chosen = [claim for claim in claims if index_entry(claim).get("env") in DEFAULT_SCOPES]
     return (chosen or claims)[-1] if claims else None
 
 
@@ -121,6 +124,11 @@ def default_prefix() -> Path | None:
     """The stack that new terminals see; failing that, the one installed last."""
     claim = _default_claim(_live_claims())
     return _prefix_of(claim) if claim else next(iter(_visible_prefixes()), None)
+
+
+def latest_prefix() -> Path | None:
+    """The stack that was installed or chosen last."""
+    return next(map(_prefix_of, reversed(_live_claims())), None)
 
 
 def known_prefixes() -> list[Path]:

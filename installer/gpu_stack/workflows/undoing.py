@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from gpu_stack.errors import InputError
-from gpu_stack.host.files import holders_of, real_path
+from gpu_stack.host.files import holders_of, plain_path, real_path
 from gpu_stack.host.system import IS_WINDOWS, refresh_loader_cache
 from gpu_stack.model.findings import Finding
 from gpu_stack.model.options import Options
@@ -16,7 +16,15 @@ from gpu_stack.transaction.store import Dropped, Logged
 from gpu_stack.transaction.undo import unfinished
 from gpu_stack.workflows.inputs import named_prefix
 from gpu_stack.workflows.runs import changing, marked_prefixes, rescued_finding
-from gpu_stack.workflows.stacks import default_prefix, index_entry, index_path, require_stack, same_folder, summary_of
+from gpu_stack.workflows.stacks import (
+    default_prefix,
+    index_entry,
+    index_path,
+    latest_prefix,
+    require_stack,
+    same_folder,
+    summary_of,
+)
 
 Confirm = Callable[[Path, Sequence[str]], None]
 """Is shown the prefix and a line for each transaction concerned, and raises to stop."""
@@ -33,7 +41,7 @@ def rollback(options: Options, transaction: str | None, progress: Progress, conf
     named = [logged for logged in (*state.live, *state.interrupted) if logged.id == transaction]
     doomed = named if transaction else state.interrupted or state.live[-1:]
     if concerned := [*dict.fromkeys([*unfinished(state), *doomed])]:
-        confirm(prefix, _lines(concerned))
+        confirm(prefix, [*_lines(concerned), *_not_the_latest(options, prefix)])
     with changing(prefix, progress, create=False) as locked:
         # What looked interrupted may have been running, and has now finished: only what was confirmed is undone.
         undone = locked.rollback(transaction or (doomed[-1].id if doomed else None), options.force)
@@ -48,7 +56,7 @@ def uninstall(options: Options, progress: Progress, confirm: Confirm) -> Undone:
         return _forget_missing(prefix, confirm)
     state = read_state(prefix)
     if doomed := [*state.live, *state.interrupted]:
-        confirm(prefix, _lines(doomed))
+        confirm(prefix, [*_lines(doomed), *_not_the_latest(options, prefix)])
     with changing(prefix, progress, create=False) as locked:
         undone = locked.uninstall(options.force)
     return _report(prefix, undone)
@@ -68,7 +76,23 @@ def drop_backups(options: Options, progress: Progress, confirm: Confirm) -> tupl
 
 
 def _lines(transactions: Sequence[Logged]) -> list[str]:
-    return [f"transaction {logged.id}: {logged.kind} {summary_of(logged)}".rstrip() for logged in transactions]
+    return [
+        f"transaction {logged.id}: {logged.kind} {summary_of(logged)}".rstrip() + _environments(logged)
+        for logged in transactions
+    ]
+
+
+def _environments(logged: Logged) -> str:
+    changes = logged.plan["outside"] if logged.has("plan") else ()
+    hooks = [Path(plain_path(change["path"])) for change in changes if change.get("path", "").endswith(".pth")]
+    return "".join(f", for {hook.parent}" for hook in hooks)
+
+
+def _not_the_latest(options: Options, prefix: Path) -> list[str]:
+    latest = None if options.prefix or options.into_existing else latest_prefix()
+    if latest is None or same_folder(latest, prefix) or prefix != default_prefix():
+        return []
+    return [f'This is the default stack. For the one that you installed last, add --prefix "{latest}".']
 
 
 def _interrupted_prefix() -> Path | None:
