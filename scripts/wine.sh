@@ -63,6 +63,11 @@ build_stand_ins() {
         -o "$python_dir/gcc.exe"
 }
 
+zip_library() {
+    rm -f "$python_dir/python${python_version/./}.zip"
+    run "$python_dir/python.exe" "$(windows_path "$checkout/scripts/wine/zip_library.py")"
+}
+
 # step NAME [INPUT...]: runs the function NAME unless it has already succeeded on the same inputs.
 step() {
     local stamp=$machine/done/$1 inputs
@@ -82,6 +87,7 @@ setup() {
     step install_dependencies "$checkout/pyproject.toml"
     step make_prefix
     step build_stand_ins "$checkout"/scripts/wine/*.c
+    step zip_library "$checkout/scripts/wine/zip_library.py"
 }
 
 run() {

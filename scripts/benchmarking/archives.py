@@ -1,6 +1,5 @@
 """Fetches the real archives once, and lays them out as a mirror. Each set is described by a lock file."""
 
-import hashlib
 import json
 import os
 import subprocess
@@ -79,7 +78,7 @@ class Mirror:
             subprocess.run(["tar", "-cf", packed, "-I", "xz -1 -T1", "-C", scratch, top], check=True)
 
         self._in_scratch(pack)
-        digest = hashlib.sha256(packed.read_bytes()).hexdigest()
+        digest = subprocess.check_output(["sha256sum", packed], text=True)[:64]
         artifact.update(source="nvidia", location="xz", file=packed.name, size=packed.stat().st_size, sha256=digest)
 
     def _in_scratch(self, work: Callable[[Path], object]) -> None:
