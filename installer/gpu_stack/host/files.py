@@ -192,6 +192,11 @@ def make_folders(folder: StrPath, *, obey_umask: bool = False) -> None:
         sync_folder(os.path.dirname(path))
 
 
+def list_folder(folder: StrPath) -> list[str]:
+    """Windows closes a folder to others for the moment in which a run that is leaving tries to remove it."""
+    return _patiently(lambda: os.listdir(folder))
+
+
 def rename(source: StrPath, target: StrPath) -> None:
     _patiently(lambda: os.replace(source, target))
 

@@ -147,7 +147,7 @@ class Logged:
 def transaction_folders(root: str) -> list[str]:
     """Oldest first."""
     try:
-        names = os.listdir(os.path.join(root, HOME))
+        names = files.list_folder(os.path.join(root, HOME))
     except (FileNotFoundError, NotADirectoryError):
         return []
     return sorted(filter(_FOLDER_NAME.fullmatch, names), key=lambda name: int(name.partition("-")[0]))

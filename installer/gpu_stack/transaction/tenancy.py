@@ -70,7 +70,7 @@ def _move_markers(root: str, source: _Marker, target: _Marker) -> None:
     if source is _inside_marker and not depths:
         # The prefix has been moved here. It is still ours, though its new parents are not.
         home = os.path.join(root, HOME)
-        for name in os.listdir(home):
+        for name in files.list_folder(home):
             if name.startswith("made-"):
                 files.rename(os.path.join(home, name), _inside_marker(root, 1))
                 depths = [1]

@@ -16,7 +16,7 @@ from gpu_stack.doctor.machine.scene import Scene, conda_folders, python_folders
 from gpu_stack.host.system import user_places
 from gpu_stack.model.machine import Toolkit
 from gpu_stack.model.platform import Platform
-from gpu_stack.model.versions import shorten
+from gpu_stack.model.versions import satisfies, shorten
 from gpu_stack.tables.libraries import parse_library_name
 from gpu_stack.verify.child import Answer, Job, run_probes
 
@@ -90,14 +90,23 @@ def conda_root(path: Path) -> Path | None:
 
 @cache
 def version_of(file: Path, platform: Platform) -> str | None:
-    """What the library itself answers, as names and headers may lie. Failing that, what its real name says."""
+    """What the library itself answers, as names and headers may lie. Failing that, what those say."""
     stem = _stem(file)
     if stem in _VERSION_FUNCTIONS and binary_at(file):
         job: Job = ("load", {"paths": [str(file)], "function": _VERSION_FUNCTIONS[stem]})
         answer = ask_library(job, platform, first=file.parent)
         if not answer.error and (version := answer.value.get("version")):
             return str(version)
-    return version_in_name(file)
+    return version_in_name(file) or _release_of_tree(file, platform)
+
+
+def _release_of_tree(file: Path, platform: Platform) -> str | None:
+    """Some CUDA runtimes answer only with a driver."""
+    library = parse_library_name(file.name)
+    if library is None or library.stem != "cudart":
+        return None
+    toolkits = filter(None, (read_toolkit(root, platform) for root in file.parents[1:3]))
+    return next((shorten(each.cuda) for each in toolkits if each.cuda and satisfies(each.cuda, library.cuda)), None)
 
 
 def version_in_name(file: Path) -> str | None:

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpu_stack.doctor.machine.compiler import compiler_findings
-from gpu_stack.doctor.machine.copies import Copy, find_copies, library_places
+from gpu_stack.doctor.machine.copies import Copy, find_copies, library_places, version_of
 from gpu_stack.doctor.machine.dependencies import dependency_findings
 from gpu_stack.doctor.machine.hardware import hardware_findings, program_findings
 from gpu_stack.doctor.machine.library_files import file_findings
+from gpu_stack.doctor.machine.loader import binary_at, cached_files, names_in
 from gpu_stack.doctor.machine.loading import Loading, load_everything, load_subject
 from gpu_stack.doctor.machine.mixing import header_findings, mixed_findings
 from gpu_stack.doctor.machine.removal import removal_findings
@@ -30,6 +31,8 @@ class Examination:
 
 
 def examine(options: Options) -> Examination:
+    for remembering in (binary_at, names_in, cached_files, version_of):
+        remembering.cache_clear()
     scene = survey(options)
     findings = [*scene.machine.findings, *scene.findings, *program_findings(scene)]
     if not scene.is_local:

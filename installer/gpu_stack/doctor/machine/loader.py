@@ -102,7 +102,7 @@ class Loader:
             ]
         triplet = f"{self.platform.arch}-linux-gnu"
         usual = (f"/lib/{triplet}", f"/usr/lib/{triplet}", "/lib64", "/usr/lib64", "/lib", "/usr/lib")
-        listed = _only(_cached_files(self.platform.arch), "the loader's cache lists it (ldconfig -p)")
+        listed = _only(cached_files(self.platform.arch), "the loader's cache lists it (ldconfig -p)")
         return [*listed, *(Place(Path(folder), "it is in a system folder") for folder in usual)]
 
 
@@ -119,7 +119,7 @@ def _only(files: Iterable[Path], why: str) -> list[Place]:
 
 
 @cache
-def _cached_files(arch: str) -> tuple[Path, ...]:
+def cached_files(arch: str) -> tuple[Path, ...]:
     ldconfig = shutil.which("ldconfig", path=os.pathsep.join(["/sbin", "/usr/sbin", *entries_of("PATH")]))
     listing = ask("ldconfig", [ldconfig, "-p"]).text if ldconfig else ""
     rows = re.findall(r"^\t\S+ \(([^)]*)\) => (.+)$", listing, re.MULTILINE)

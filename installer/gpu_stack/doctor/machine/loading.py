@@ -120,7 +120,8 @@ def _opened_by_cudnn(path: Path, binary: Binary) -> list[str]:
         return []
     named = {name: library for name in mentioned_libraries(path, binary) if (library := parse_library_name(name))}
     if not is_main:
-        wanted = ("cublas", "zlibwapi")
+        # Every cuDNN 9 names zlib, but the later ones do without it.
+        wanted = ("cublas", "zlibwapi") if path.stem.endswith("_8") else ("cublas",)
         return [name for name, each in named.items() if each.component in wanted and each.system == "windows"]
     stems = {part.stem for part in named.values() if part.stem.startswith("cudnn_")}
     return [path.name.lower().replace("cudnn", stem, 1) for stem in sorted(stems.difference(_PARTS_OPENED_ON_DEMAND))]
