@@ -1,18 +1,13 @@
 """The real commands, on the loopback mirror. Each scenario prepares a home, and returns the command to disturb."""
 
-import io
-import json
-import signal
 import venv
-from contextlib import redirect_stderr, redirect_stdout
 
-from gpu_stack.cli import main
+from tests.support.in_process import run
 from tests.support.layouts import cudnn_header
 from tests.support.mirror import MACHINE, STACK, library_file
 from tests.support.transactions import Link, Program, write_tree
 
 PREFIX = "opt/cuda"
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM))
 
 
 class DiskFailure(Exception):
@@ -24,19 +19,10 @@ class Interrupted(Exception):
 
 
 def command(*arguments):
-    """Runs the command line in this process, which spares the start of Python, and returns its JSON."""
-    handlers, answer = {number: signal.getsignal(number) for number in _SIGNALS}, io.StringIO()
-    try:
-        with redirect_stdout(answer), redirect_stderr(io.StringIO()):
-            status = main([*map(str, arguments), "--yes", "--json"])
-    except KeyboardInterrupt as error:
-        raise AssertionError("an interrupt would have ended in a traceback") from error
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-    if status:
-        raise {5: DiskFailure, 130: Interrupted}.get(status, AssertionError)(f"exit {status}: {answer.getvalue()}")
-    return json.loads(answer.getvalue())
+    outcome = run(*arguments, "--yes", "--json", status=None)
+    if outcome.status:
+        raise {5: DiskFailure, 130: Interrupted}.get(outcome.status, AssertionError)(outcome.text)
+    return outcome.json
 
 
 def recover(home):

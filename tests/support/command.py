@@ -36,9 +36,9 @@ def run(*arguments, status=0, stdin=b"", **options):
     return outcome
 
 
-def ask(*arguments, status=0, **options):
+def ask(*arguments, status=0, runner=run, **options):
     """The JSON answer of a command that is told to go ahead."""
-    return run(*arguments, "--yes", "--json", status=status, **options).json
+    return runner(*arguments, "--yes", "--json", status=status, **options).json
 
 
 def refusal(*arguments, status, **options):

@@ -1,10 +1,11 @@
 """Runs `doctor` on a machine whose faults a test has built."""
 
 import os
+from unittest import mock
 
 from gpu_stack.host.system import current_platform
 from tests.support.advice import accept, commands_in
-from tests.support.command import run
+from tests.support.in_process import run
 
 
 class Report:
@@ -30,7 +31,8 @@ def examine(folder, *arguments, path=(), **variables):
     environ = {**os.environ, **{name: str(value) for name, value in variables.items()}}
     name = current_platform().loader_variable
     environ[name] = os.pathsep.join(filter(None, [*map(str, path), environ.get(name)]))
-    outcome = run("doctor", "--json", *arguments, status=None, env=environ)
+    with mock.patch.dict(os.environ, environ):
+        outcome = run("doctor", "--json", *arguments, status=None)
     findings = outcome.json["findings"]
     assert outcome.status == (6 if any(each["severity"] == "error" for each in findings) else 0)
     for finding in findings:

@@ -1,6 +1,7 @@
-"""TerminateProcess at every change of a transaction. tests/faults has the sweeps for Linux, which fork."""
+"""TerminateProcess at the changes of a transaction. tests/faults has the sweeps for Linux, which fork."""
 
 import itertools
+import os
 import subprocess
 import sys
 
@@ -16,6 +17,8 @@ from tests.support.snapshot import snapshot
 from tests.support.transactions import install, recover, uninstall, write_tree
 
 KILLED = 9
+# Each kill costs a start of Python. tests/transaction/test_windows.py stops at every change without one.
+STRIDE = 1 if os.environ.get("EVERY_FAULT") else 3
 
 
 def put_in(prefix):
@@ -43,7 +46,7 @@ def test_the_next_command_leaves_the_state_before_or_after(tmp_path, action):
     put_in(prefix)
     states.append(observe(prefix))
     uninstall(prefix)
-    for point in itertools.count():
+    for point in itertools.count(step=STRIDE):
         if action is uninstall:
             put_in(prefix)
         killed = killed_at(point, action, prefix)
@@ -56,7 +59,6 @@ def test_the_next_command_leaves_the_state_before_or_after(tmp_path, action):
             break
     # One moment decides the outcome, and the sweep went past it.
     assert [state for state, _ in itertools.groupby(installed)] == [action is uninstall, action is put_in]
-    print(f"{action.__name__}: killed at {point} changes")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.support import packing
-from tests.support.command import ask, refusal
+from tests.support.in_process import ask, refusal
 from tests.support.layouts import cudnn_header
 from tests.support.mirror import MACHINE, library_file
 from tests.support.requirements import ON_WINDOWS, posix_only

@@ -6,7 +6,8 @@ import pytest
 
 from gpu_stack import api
 from gpu_stack.host.system import user_places
-from tests.support.command import ask, refusal, run
+from tests.support.command import run
+from tests.support.in_process import ask, refusal
 from tests.support.mirror import MACHINE, SMALL, STACK, home_snapshot, library_file
 from tests.support.requirements import ON_WINDOWS, posix_only
 from tests.support.server import Instead, Status

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from gpu_stack.errors import InputError
 from gpu_stack.workflows.inputs import catalog_updates
 from gpu_stack.workflows.lockfile import lock_text, read_lock, selection_from_json
-from tests.support.command import ask, refusal
+from tests.support.in_process import ask, refusal
 from tests.support.mirror import MACHINE, STACK
 from tests.support.snapshot import snapshot
 

@@ -4,7 +4,8 @@ import venv
 
 import pytest
 
-from tests.support.command import COMMAND, ask, refusal, run
+from tests.support.command import COMMAND, run
+from tests.support.in_process import ask, refusal
 from tests.support.mirror import MACHINE, SMALL, STACK, home_snapshot
 from tests.support.registry import registry_snapshot
 from tests.support.requirements import ON_WINDOWS, posix_only

@@ -6,8 +6,9 @@ import subprocess
 import pytest
 
 from gpu_stack.host.system import current_platform
-from tests.support.command import COMMAND, ask
+from tests.support.command import COMMAND
 from tests.support.compile import compile_c
+from tests.support.in_process import ask
 from tests.support.layouts import make_tree
 from tests.support.mirror import MACHINE, STACK
 from tests.support.requirements import ON_WINDOWS, posix_only
