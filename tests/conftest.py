@@ -25,6 +25,7 @@ _USERS_OWN = (
     "LD_LIBRARY_PATH",
     "GITHUB_",
     "NVCC_",
+    "VIRTUAL_ENV",
 )
 
 

@@ -243,7 +243,7 @@ def test_a_moved_stack_can_be_uninstalled(root, prefix):
     install(prefix, {"a": b"1"}, BlockClaim(root / "rc", "x"))
     (root / "elsewhere").mkdir()
     moved = prefix.rename(root / "elsewhere/cuda")
-    assert read_state(moved).moved_from == prefix
+    assert read_state(moved).live[-1].author.prefix == str(prefix)
     uninstall(moved)
     assert sorted(snapshot(root)) == ["data", "elsewhere"]
 

@@ -43,12 +43,6 @@ class State:
         """Without the lock, this includes a transaction that another process is still running."""
         return [logged for logged in self.transactions if logged.status == "interrupted"]
 
-    @property
-    def moved_from(self) -> Path | None:
-        """Where the newest transaction ran, if that was somewhere else."""
-        live = self.live
-        return Path(live[-1].author.prefix) if live and Path(live[-1].author.prefix) != self.prefix else None
-
     @cached_property
     def folders(self) -> set[str]:
         """The folders that we made."""

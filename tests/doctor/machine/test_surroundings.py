@@ -90,6 +90,10 @@ def test_a_host_compiler_that_nvcc_will_refuse(tmp_path, examine, accepted):
     report = examine(PATH=os.pathsep.join([str(tmp_path), str(cuda / "bin"), os.environ["PATH"]]))
     assert report.faults == ([] if accepted else [("host-compiler-refused", "error")])
     if not (accepted or ON_WINDOWS):
+        clang = program(tmp_path / "clang++", "19.1.7")
+        assert (
+            "accepts clang up to" in examine(CUDA_HOME=cuda, NVCC_CCBIN=clang).the("host-compiler-refused")["message"]
+        )
         program(cuda / "bin" / "gcc", "11")
         assert examine(CUDA_HOME=cuda, PATH=f"{tmp_path}:{cuda}/bin:{os.environ['PATH']}").faults == []
 

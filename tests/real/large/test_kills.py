@@ -37,7 +37,7 @@ def test_the_next_run_rolls_back_or_completes(tmp_path, home):
     moments, kills = random.Random(5), 0
     while kills < KILLS:
         with subprocess.Popen([*COMMAND, *install, "--yes", "--quiet"]) as process:
-            # One in each tenth of the run, so that the short steps at the end are hit too.
+            # One in each tenth of the run.
             moment = seconds * (kills + moments.random()) / KILLS
             time.sleep(moment)
             process.kill()

@@ -59,16 +59,17 @@ def _gcc_for(toolkit: Path) -> str | None:
 def _judge_gcc(cuda: str, host_config: str, compiler: str | None) -> tuple[str, str] | None:
     """The toolkit's own header has the last word, as distributions patch it."""
     version = compiler and re.match(r"[0-9]+", ask("gcc", [compiler, "-dumpversion"]).text)
-    if not version or "clang" in str(compiler):
+    stated, release = re.search(r"#if __GNUC__ > ([0-9]+)", host_config), cuda_table.release_of(cuda)
+    if "clang" in os.path.basename(compiler or ""):
+        family, program, highest = "clang", "clang++", release.max_clang
+    else:
+        family, program, highest = "gcc", "g++", int(stated[1]) if stated else release.max_gcc
+    if not version or not highest or int(version[0]) <= highest:
         return None
-    stated = re.search(r"#if __GNUC__ > ([0-9]+)", host_config)
-    highest = int(stated[1]) if stated else cuda_table.release_of(cuda).max_gcc
-    if int(version[0]) <= highest:
-        return None
-    older = next(filter(None, (shutil.which(f"g++-{number}") for number in range(highest, 3, -1))), None)
-    get = "" if older else f"Install g++-{highest}, or a newer CUDA. "
-    remedy = f"{get}Give nvcc `-ccbin {older or f'g++-{highest}'}`, and CMake the same compiler in CUDAHOSTCXX."
-    return f"accepts gcc up to {highest}, and {compiler} is {version[0]}", remedy
+    older = next(filter(None, (shutil.which(f"{program}-{number}") for number in range(highest, 3, -1))), None)
+    get = "" if older else f"Install {program}-{highest}, or a newer CUDA. "
+    remedy = f"{get}Give nvcc `-ccbin {older or f'{program}-{highest}'}`, and CMake the same compiler in CUDAHOSTCXX."
+    return f"accepts {family} up to {highest}, and {compiler} is {version[0]}", remedy
 
 
 def _judge_msvc(cuda: str, host_config: str) -> tuple[str, str] | None:
