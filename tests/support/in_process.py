@@ -2,6 +2,7 @@
 
 import io
 import signal
+import threading
 from contextlib import redirect_stderr, redirect_stdout
 from functools import partial
 
@@ -23,6 +24,10 @@ def run(*arguments, status=0):
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
+        # The exit of a real process would end these. One that goes on would change the cache under the test.
+        for thread in threading.enumerate():
+            if thread.name == "download" and thread.is_alive():
+                thread.join(60)
     assert status in (None, outcome.status), outcome.text
     return outcome
 

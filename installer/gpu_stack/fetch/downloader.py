@@ -42,7 +42,10 @@ class Download:
         self._arrival = Arrival()
         self._verified = False
         self._ended = threading.Event()
-        threading.Thread(target=self._run, name="download", daemon=True).start()
+        self._thread = threading.Thread(target=self._run, name="download", daemon=True)
+
+    def begin(self) -> None:
+        self._thread.start()
 
     def open(self) -> BinaryIO:
         """A seekable reader of its own. Nothing read from it is checked until `wait` returns."""
@@ -63,7 +66,8 @@ class Download:
             self._arrival.fail(Cancelled())
 
     def join(self, timeout: float) -> None:
-        self._ended.wait(timeout)
+        if self._thread.is_alive():
+            self._ended.wait(timeout)
 
     def _run(self) -> None:
         try:
@@ -200,5 +204,8 @@ class Downloader:
             Download(artifact, self._cache, self._network, next(self._ranks), offline=self._offline)
             for artifact in ordered
         ]
+        # They are listed before any begins, so that Ctrl-C leaves none running.
         self._downloads += started
+        for download in started:
+            download.begin()
         return started
