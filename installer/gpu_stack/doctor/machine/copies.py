@@ -19,9 +19,10 @@ from gpu_stack.model.platform import Platform
 from gpu_stack.model.versions import satisfies, shorten
 from gpu_stack.tables.libraries import parse_library_name
 from gpu_stack.verify.child import Answer, Job, run_probes
+from gpu_stack.verify.tree import COMPONENTS
 
 _PRODUCTS = {"cudart": "cuda", "cudnn": "cudnn"}
-_VERSION_FUNCTIONS = {"cudart": "cudaRuntimeGetVersion", "cudnn": "cudnnGetVersion"}
+_VERSION_FUNCTIONS = {each.main: each.version_function for each in COMPONENTS if each.main in _PRODUCTS}
 
 
 @dataclass(frozen=True)
@@ -76,12 +77,16 @@ def find_copies(scene: Scene, loadings: Sequence[Loading], folders: Sequence[Pat
 def origin_of(path: Path, scene: Scene) -> str:
     real = Path(os.path.realpath(path))
     for stack in scene.stacks:
-        ours = {name.rpartition("/")[2] for name in stack.state.files}
+        ours = (name.rpartition("/")[2] for name in stack.state.files)
         if real.is_relative_to(os.path.realpath(stack.prefix)) and path.name in ours:
             return "ours"
-    if {"site-packages", "dist-packages"}.intersection(path.parts):
+    if is_from_pip(path):
         return "pip"
     return "conda" if conda_root(path) else "system"
+
+
+def is_from_pip(path: Path) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
 
 
 def conda_root(path: Path) -> Path | None:

@@ -8,6 +8,7 @@ from gpu_stack.catalog.catalog import load_catalog
 from gpu_stack.detect.toolkits import read_toolkit
 from gpu_stack.doctor.logs.spans import ANY, intersect
 from gpu_stack.doctor.logs.supply import library_needs
+from gpu_stack.doctor.machine.copies import is_from_pip
 from gpu_stack.doctor.machine.loader import names_in
 from gpu_stack.doctor.machine.scene import Scene
 from gpu_stack.errors import NoFitError
@@ -62,7 +63,7 @@ def install_advice(libraries: Sequence[LibraryName], scene: Scene, near: Path) -
 
 def _toolkit_around(file: Path, scene: Scene) -> Toolkit | None:
     """A package manager's trees are for it to change."""
-    if {"site-packages", "dist-packages"}.intersection(file.parts):
+    if is_from_pip(file):
         return None
     roots = [root for root in file.parents[1:4] if root.parent.name != "targets" and root != Path("/usr")]
     toolkits = (read_toolkit(root, scene.machine.platform) for root in roots if not (root / "conda-meta").is_dir())
