@@ -21,8 +21,13 @@ export WINEPREFIX=$machine/prefix WINEDEBUG=-all WINEDLLOVERRIDES='mscoree,mshtm
 
 windows_path() { printf 'Z:%s' "${1//\//\\}"; }
 
+# Without its preloader, a Wine process dies at start when the kernel happens to put its heap on a page that Windows
+# reserves, and its parent sees WinError 1359. Some containers forbid fixed addresses.
+fixed_addresses=(setarch --addr-no-randomize)
+"${fixed_addresses[@]}" true 2>/dev/null || fixed_addresses=()
+
 as_chinese_user() {
-    env -u DISPLAY -u VIRTUAL_ENV -u PYTHONPATH -u PYTHONDONTWRITEBYTECODE -u TMPDIR \
+    "${fixed_addresses[@]}" env -u DISPLAY -u VIRTUAL_ENV -u PYTHONPATH -u PYTHONDONTWRITEBYTECODE -u TMPDIR \
         LOCPATH="$machine/locale" LC_ALL=zh_CN.UTF-8 USER=张三 \
         WINEPATH="$(windows_path "$python_dir");$(windows_path "$python_dir/Library/bin")" "$@"
 }

@@ -1,7 +1,9 @@
-"""A bundle of NVIDIA's Windows wheels, made on Linux, installs under Wine with an empty cache."""
+"""The Windows machine under Wine, driven from Linux."""
 
 import json
 import subprocess
+
+import pytest
 
 from tests.support.command import ask
 from tests.support.real import CHECKOUT
@@ -27,9 +29,20 @@ def on_windows(*arguments):
     return json.loads(wine("python", "-m", "gpu_stack", *arguments, "--yes", "--json"))
 
 
-def test_a_windows_bundle_made_here_installs_under_wine(tmp_path, monkeypatch):
+@pytest.fixture(autouse=True)
+def windows_machine(real_sources):
     require_program("wine")
     wine("setup")
+
+
+def test_every_process_starts(monkeypatch):
+    # At random addresses, a heap of this size covers Windows' reserved page in one start of 30.
+    monkeypatch.setenv("MALLOC_TOP_PAD_", str(32 * 2**20))
+    starts = "import subprocess; print({subprocess.call('cmd /c exit 7') for _ in range(150)})"
+    assert wine("python", "-c", starts).strip() == "{7}"
+
+
+def test_a_windows_bundle_made_here_installs_under_wine(tmp_path, monkeypatch):
     stack = ("--cuda", "13.0.2", "--profile", "runtime", "--only", "cudart,nvrtc", "--platform", "windows-x86_64")
     made = ask("download", *MACHINE, *stack, "--to", tmp_path / "bundle")
     # Windows is not given the cache that holds the wheels.
