@@ -1,4 +1,7 @@
+import os
 import subprocess
+
+import pytest
 
 from gpu_stack.host.system import user_places
 from tests.support.command import COMMAND, run
@@ -31,3 +34,13 @@ def test_closed_streams_do_not_fail_the_job(mirror, tmp_path):
     arguments = [*COMMAND, *STACK, "--yes", "--prefix", tmp_path / "cuda"]
     subprocess.run(["sh", "-c", '"$@" <&- >&- 2>&-', "sh", *arguments], check=True)
     assert (tmp_path / "cuda" / "version.json").is_file()
+
+
+@pytest.mark.parametrize(("arguments", "status"), [(["doctor", "-"], 6), (["list", "--json"], 0), (["verify"], 2)])
+def test_a_reader_that_has_left_does_not_change_the_exit_status(arguments, status):
+    reading, writing = os.pipe()
+    os.close(reading)
+    log = b"ImportError: libcudnn.so.8: cannot open shared object file: No such file or directory"
+    with open(writing, "wb") as closed:
+        done = subprocess.run([*COMMAND, *arguments], input=log, stdout=closed, stderr=subprocess.PIPE, check=False)
+    assert (done.returncode, b"Error" in done.stderr) == (status, False)

@@ -1,11 +1,12 @@
 """Where output goes: results to standard output, and progress, warnings and questions to standard error."""
 
 import contextlib
+import errno
 import io
 import json
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TextIO
 
 from gpu_stack.cli.support_log import SupportLog
@@ -39,12 +40,18 @@ class Console:
 
     def result(self, payload: Mapping[str, Any], lines: Iterable[str] = ()) -> None:
         """The command's answer: one JSON object, or lines for a person."""
-        if self.as_json:
-            print(json.dumps({"schema": SCHEMA, **payload}, indent=2))
+        shown = [json.dumps({"schema": SCHEMA, **payload}, indent=2)] if self.as_json else []
         for line in lines:
             self.log.write(line)
             if not self.as_json:
-                print(_painted(line, sys.stdout))
+                shown.append(_painted(line, sys.stdout))
+        with _reader_may_leave():
+            sys.stdout.writelines(f"{line}\n" for line in shown)
+
+    def script(self, content: bytes) -> None:
+        """An answer that is already encoded for the shell that will read it."""
+        with _reader_may_leave():
+            sys.stdout.buffer.write(content)
 
     def tell(self, lines: Iterable[str]) -> None:
         """What is about to happen. It shares the result's stream, unless that is kept for JSON."""
@@ -64,8 +71,7 @@ class Console:
         with contextlib.suppress(OSError):
             for line in (*_wrapped("error: ", message, sys.stderr), *_wrapped("  ", remedy, sys.stderr)):
                 self._say(line, sys.stderr, shown=True)
-            if self.as_json:
-                self.result({"error": {"code": error.code, "message": message, "remedy": remedy}})
+            self.result({"error": {"code": error.code, "message": message, "remedy": remedy}})
 
     def permit(self, action: str, *, question: str | None = None) -> None:
         """Returns only if the change may go ahead. With no question, a terminal is permission enough."""
@@ -83,6 +89,20 @@ class Console:
             # Losing the commentary is no reason to fail, or to undo, the job.
             with contextlib.suppress(OSError):
                 print(_painted(redact(line), stream), file=stream, flush=True)
+
+
+@contextlib.contextmanager
+def _reader_may_leave() -> Iterator[None]:
+    """`head` closes the pipe early, and that must not change the exit status."""
+    try:
+        yield
+        sys.stdout.flush()
+    except OSError as error:
+        # Windows reports a closed pipe as an invalid argument.
+        if error.errno not in (errno.EPIPE, errno.EINVAL):
+            raise
+        # Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _answers_yes(question: str) -> bool:

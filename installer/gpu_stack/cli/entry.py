@@ -39,10 +39,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         remedy = "Run the command again to go on. Whatever it had downloaded is kept."
         console.fail(GpuStackError("interrupted", "Interrupted.", remedy))
         return INTERRUPTED
-    except BrokenPipeError:
-        # The reader has left, as `head` does. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except Exception as error:
         failure = _explain(error, console)
         console.fail(failure)
@@ -65,9 +61,7 @@ def _run(arguments: Arguments, console: Console) -> int:
     _on_termination(_interrupt)
     module = next(name for name, commands in _MODULES.items() if arguments.command in commands)
     command = getattr(import_module(f"gpu_stack.cli.commands.{module}"), f"{arguments.command}_command")
-    status: int = command(Invocation(arguments, settings, console))
-    sys.stdout.flush()
-    return status
+    return int(command(Invocation(arguments, settings, console)))
 
 
 def _interrupt(_number: int, _frame: object) -> None:

@@ -1,7 +1,6 @@
 """list, env, run and use."""
 
 import os
-import sys
 
 from gpu_stack.cli.console import table
 from gpu_stack.cli.invocation import Invocation
@@ -75,7 +74,7 @@ def env_command(call: Invocation) -> int:
         values = {name: value for name, value in variables.changes_to(os.environ).items() if value}
         call.console.result({"prefix": str(variables.prefix), "shell": shell, "script": script, "variables": values})
     else:
-        sys.stdout.buffer.write(shells.encode(script, shell))
+        call.console.script(shells.encode(script, shell))
     return 0
 
 
