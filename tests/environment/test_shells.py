@@ -18,24 +18,10 @@ from gpu_stack.environment.variables import stack_variables
 from gpu_stack.errors import DiskError, InputError
 from gpu_stack.host.system import current_platform
 from gpu_stack.model.platform import LINUX, WINDOWS
+from tests.support.odd_names import ODD_NAMES
 from tests.support.requirements import ON_WINDOWS, posix_only, require_program, windows_only
 
 FILES = ["bin/nvcc", "bin/x64/cudart64_13.dll", "lib64/libcudart.so.13", "nvvm/libdevice/libdevice.10.bc"]
-ODD_NAMES = [
-    "a b",
-    "it's",
-    'a"b',
-    "$HOME",
-    "$(exit 9)",
-    "`exit 9`",
-    "100%PATH%",
-    "a!b!^",
-    "[x]*?",
-    "{a,b}",
-    "张三’s",
-    "a\\",
-]
-ODD_NAMES += ["a&b|c(d)<e>", "~#="]
 SHOW = "/usr/bin/env -0; /usr/bin/printf '\\001'"
 STRICT = {
     "dash": ("sh", ["dash", "-eu"]),

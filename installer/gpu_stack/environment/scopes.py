@@ -10,6 +10,7 @@ from gpu_stack.environment.shells import guess_shell
 from gpu_stack.environment.syntax import fish, powershell, sh
 from gpu_stack.environment.variables import SCRIPTS_DIR, Variables
 from gpu_stack.errors import InputError
+from gpu_stack.host.pasting import quoted, quoted_for_powershell
 from gpu_stack.model.findings import Finding
 from gpu_stack.model.machine import Places
 from gpu_stack.model.platform import Platform
@@ -86,11 +87,10 @@ def next_steps(scope: str, variables: Variables, pythons: Sequence[PythonEnviron
 def _activation_command(variables: Variables, *, has_scripts: bool) -> str:
     shell, prefix = guess_shell(variables.platform), str(variables.prefix)
     if shell == "cmd":
-        return f'install-gpu-stack run --prefix "{prefix}" -- cmd'
+        return f"install-gpu-stack run --prefix {quoted(prefix)} -- cmd"
     if shell == "powershell":
         # Windows refuses to run a script file by default, but not its text.
-        quoted = powershell.quote_for_reading(prefix)
-        return f"install-gpu-stack env --prefix {quoted} --shell powershell | Invoke-Expression"
+        return f"install-gpu-stack env --prefix {quoted_for_powershell(prefix)} --shell powershell | Invoke-Expression"
     if shell == "fish":
         printed = f"install-gpu-stack env --prefix {fish.quote(prefix)} --shell fish | source"
         return fish.source_command(variables) if has_scripts else printed

@@ -8,6 +8,7 @@ from gpu_stack.environment import github
 from gpu_stack.environment.syntax import cmd, fish, modulefile, powershell, sh
 from gpu_stack.environment.variables import Variables
 from gpu_stack.errors import InputError
+from gpu_stack.host.pasting import is_cmd
 from gpu_stack.host.system import IS_WINDOWS
 from gpu_stack.model.platform import Platform
 from gpu_stack.text import did_you_mean
@@ -54,6 +55,5 @@ def login_shell() -> str:
 
 def guess_shell(platform: Platform) -> str:
     if platform.is_windows:
-        # Only cmd keeps its prompt in a variable.
-        return "cmd" if "PROMPT" in os.environ else "powershell"
+        return "cmd" if is_cmd() else "powershell"
     return {"bash": "bash", "zsh": "zsh", "fish": "fish", "pwsh": "powershell"}.get(login_shell(), "sh")

@@ -3,9 +3,10 @@
 import os
 import re
 import shlex
-import subprocess
 import sys
 from collections.abc import Sequence
+
+from gpu_stack.host.pasting import quoted
 
 
 def elevated_command() -> str:
@@ -20,18 +21,12 @@ def elevated_command() -> str:
     words = [sys.executable, "-m", "gpu_stack", *sys.argv[1:]]
     if sys.platform != "win32":
         return f"`{shlex.join(['sudo', *words])}`"
-    command = windows_command(words)
+    command = _windows_command(words)
     # cmd /c runs a quoted program from PowerShell as well as from cmd.
-    starter = "cmd /c call " if command.startswith('"') else ""
+    starter = "cmd /c call " if command.startswith(('"', "'")) else ""
     # An administrator's terminal opens in System32, where relative paths and gpu-stack.toml would not be found.
-    return f"`{windows_command(['pushd', os.getcwd()])}` and then `{starter}{command}`"
+    return f"`{_windows_command(['pushd', os.getcwd()])}` and then `{starter}{command}`"
 
 
-def windows_command(words: Sequence[str]) -> str:
-    """Quotes for the program's sake, and also whatever cmd or PowerShell would read, such as the > of paddle>=2."""
-    return " ".join(word if re.fullmatch(r"[\w.:\\/=+~-]+", word) else _quoted(word) for word in words)
-
-
-def _quoted(word: str) -> str:
-    # list2cmdline quotes only a word that has a space.
-    return '"' + subprocess.list2cmdline([f" {word}"])[2:]
+def _windows_command(words: Sequence[str]) -> str:
+    return " ".join(word if re.fullmatch(r"[\w.:\\/=+~-]+", word) else quoted(word) for word in words)

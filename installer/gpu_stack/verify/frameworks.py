@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from gpu_stack.host.pasting import quoted
 from gpu_stack.model.request import PythonEnvironment
 from gpu_stack.verify.child import read_answers, run_program
 from gpu_stack.verify.probes import ANSWER_MARK
@@ -26,7 +27,7 @@ def _compute(framework: str, python: PythonEnvironment, tree: Tree) -> Result:
     # Given on standard input, so that our modules stay off that Python's path.
     script = _SCRIPT.read_text(encoding="ascii")
     ending = run_program([python.interpreter, "-", framework, ANSWER_MARK], tree.environ, script)
-    remedy = f'Run `install-gpu-stack doctor --for "{python.root}"` to look for the cause.'
+    remedy = f"Run `install-gpu-stack doctor --for {quoted(python.root)}` to look for the cause."
     answers = read_answers(ending.output)
     if not answers:
         message = f"{framework} in {python.root} cannot compute: {ending.last_words}."

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from gpu_stack.errors import InputError
 from gpu_stack.host.files import holders_of, plain_path, real_path
+from gpu_stack.host.pasting import quoted
 from gpu_stack.host.system import IS_WINDOWS, refresh_loader_cache
 from gpu_stack.model.findings import Finding
 from gpu_stack.model.options import Options
@@ -92,7 +93,7 @@ def _not_the_latest(options: Options, prefix: Path) -> list[str]:
     latest = None if options.prefix or options.into_existing else latest_prefix()
     if latest is None or same_folder(latest, prefix) or prefix != default_prefix():
         return []
-    return [f'This is the default stack. For the one that you installed last, add --prefix "{latest}".']
+    return [f"This is the default stack. For the one that you installed last, add --prefix {quoted(latest)}."]
 
 
 def _interrupted_prefix() -> Path | None:

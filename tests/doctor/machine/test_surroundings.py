@@ -108,7 +108,7 @@ def test_nvcc_and_the_variables_name_different_toolkits(tmp_path, examine):
 @posix_only("Windows has its list of apps instead")
 def test_nvidias_own_uninstaller_is_named(tmp_path, examine):
     cuda = toolkit(tmp_path / "my cuda", **{"bin/cuda-uninstaller": ""})
-    assert f"`sudo '{cuda}/bin/cuda-uninstaller'`" in examine("--prefix", cuda).the("other-installer")["remedy"]
+    assert f'`sudo "{cuda}/bin/cuda-uninstaller"`' in examine("--prefix", cuda).the("other-installer")["remedy"]
 
 
 def test_a_cpu_only_wheel(tmp_path, examine):

@@ -8,6 +8,7 @@ from gpu_stack.doctor.logs.sightings import Sighting
 from gpu_stack.doctor.logs.spans import ANY, intersect
 from gpu_stack.doctor.logs.wording import fill
 from gpu_stack.errors import NoFitError
+from gpu_stack.model.platform import Platform
 from gpu_stack.model.request import Need, Request, Selection, Target
 from gpu_stack.model.versions import satisfies, shorten
 from gpu_stack.resolve.resolver import resolve
@@ -67,20 +68,23 @@ def supply_facts(reading: Reading, needs: Mapping[str, str], facts: Facts) -> di
         selection = resolve(facts.machine, Request(targets=(Target(needs=(need,)),)), facts.catalog)
     except NoFitError as error:
         return found | {"conflict": error.message}
-    return found | {"install": _command(selection, reading, needs, wanted, facts)}
+    name_cuda = needs.get("cuda", ANY) != ANY
+    command = install_command(selection, wanted, facts.machine.platform, reading.profile, name_cuda=name_cuda)
+    return found | {"install": command}
 
 
-def _command(selection: Selection, reading: Reading, needs: Mapping[str, str], wanted: set[str], facts: Facts) -> str:
+def install_command(
+    selection: Selection, wanted: Iterable[str], platform: Platform, profile: str = "dev", *, name_cuda: bool = True
+) -> str:
     cuda = str(selection.cuda)
     words = ["install-gpu-stack"]
-    if needs.get("cuda", ANY) != ANY:
+    if name_cuda:
         words += ["--cuda", shorten(cuda)]
     if selection.cudnn:
         words += ["--cudnn", shorten(selection.cudnn)]
-    if reading.profile != "dev":
-        words += ["--profile", reading.profile]
-    included = components.profile_components("runtime", cuda, facts.machine.platform)
-    if extra := sorted(wanted - set(included)):
+    if profile != "dev":
+        words += ["--profile", profile]
+    if extra := sorted(set(wanted).difference(components.profile_components("runtime", cuda, platform))):
         words += ["--with", ",".join(extra)]
     return " ".join(words)
 

@@ -10,6 +10,7 @@ from gpu_stack.detect.files import text_of
 from gpu_stack.detect.programs import ask
 from gpu_stack.detect.toolkits import read_toolkit, tree_of
 from gpu_stack.doctor.machine.scene import Scene
+from gpu_stack.host.pasting import quoted
 from gpu_stack.model.findings import Finding, Severity
 from gpu_stack.model.versions import shorten
 from gpu_stack.tables import cuda as cuda_table
@@ -68,7 +69,8 @@ def _judge_gcc(cuda: str, host_config: str, compiler: str | None) -> tuple[str, 
         return None
     older = next(filter(None, (shutil.which(f"{program}-{number}") for number in range(highest, 3, -1))), None)
     get = "" if older else f"Install {program}-{highest}, or a newer CUDA. "
-    remedy = f"{get}Give nvcc `-ccbin {older or f'{program}-{highest}'}`, and CMake the same compiler in CUDAHOSTCXX."
+    chosen = quoted(older) if older else f"{program}-{highest}"
+    remedy = f"{get}Give nvcc `-ccbin {chosen}`, and CMake the same compiler in CUDAHOSTCXX."
     return f"accepts {family} up to {highest}, and {compiler} is {version[0]}", remedy
 
 

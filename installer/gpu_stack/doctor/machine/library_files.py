@@ -1,7 +1,6 @@
 """Faults of single files: the wrong processor, a false name, a link that is no longer one."""
 
 import os
-import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from gpu_stack.doctor.machine.loading import Loading, is_soname
 from gpu_stack.doctor.machine.remedies import install_advice
 from gpu_stack.doctor.machine.scene import Scene
 from gpu_stack.doctor.machine.stubs import holds_stubs
+from gpu_stack.host.pasting import quoted
 from gpu_stack.model.findings import Finding, Severity
 from gpu_stack.resolve.wording import listed
 from gpu_stack.tables.libraries import LibraryName, parse_library_name
@@ -91,7 +91,7 @@ def _lost_links(files: Sequence[Path], severity_of: _Judge) -> Iterator[Finding]
     if lost := [link for link in links if not os.path.lexists(link)]:
         folder = lost[0].parent
         message = f"{folder} lacks the links that programs ask for: {listed(link.name for link in lost)}."
-        remedy = f"`/sbin/ldconfig -n {shlex.quote(str(folder))}` makes them."
+        remedy = f"`/sbin/ldconfig -n {quoted(folder)}` makes them."
         yield Finding("missing-links", severity_of(lost), message, remedy)
 
 

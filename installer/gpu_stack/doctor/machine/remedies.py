@@ -7,14 +7,14 @@ from pathlib import Path
 from gpu_stack.catalog.catalog import load_catalog
 from gpu_stack.detect.toolkits import read_toolkit
 from gpu_stack.doctor.logs.spans import ANY, intersect
-from gpu_stack.doctor.logs.supply import library_needs
+from gpu_stack.doctor.logs.supply import install_command, library_needs
 from gpu_stack.doctor.machine.copies import is_from_pip
 from gpu_stack.doctor.machine.loader import names_in
 from gpu_stack.doctor.machine.scene import Scene
 from gpu_stack.errors import NoFitError
+from gpu_stack.host.pasting import quoted
 from gpu_stack.model.machine import Toolkit
 from gpu_stack.model.request import Need, Request, Selection, Target
-from gpu_stack.model.versions import shorten
 from gpu_stack.resolve.resolver import resolve
 from gpu_stack.resolve.wording import sentences
 from gpu_stack.tables.cuda import runs_on
@@ -37,7 +37,7 @@ def install_advice(libraries: Sequence[LibraryName], scene: Scene, near: Path) -
     toolkit = _toolkit_around(near, scene)
     release = next((library.soversion for library in libraries if library.cudnn), None)
     if toolkit and release and wanted <= {"cudnn"}:
-        command = f'install-gpu-stack --prefix "{toolkit.path}" --cudnn {release} --env none'
+        command = f"install-gpu-stack --prefix {quoted(toolkit.path)} --cudnn {release} --env none"
         return f"`{command}` moves this toolkit's cuDNN aside, and puts one whole release in its place."
     if not wanted and not release:
         return "An install of cuDNN 8 brings a 64-bit one: `install-gpu-stack --cudnn 8`."
@@ -47,10 +47,7 @@ def install_advice(libraries: Sequence[LibraryName], scene: Scene, near: Path) -
     def advice(cuda: str) -> str:
         need = Need("The program", cuda=cuda, cudnn=needs.get("cudnn"), components=("cudart", *others))
         selection = choose_for(Target(needs=(need,)), scene)
-        words = ["install-gpu-stack", "--cuda", shorten(str(selection.cuda))]
-        words += ["--cudnn", shorten(selection.cudnn)] if selection.cudnn else []
-        words += ["--with", ",".join(others)] if others else []
-        return f"Run `{' '.join(words)}`."
+        return f"Run `{install_command(selection, others, scene.machine.platform)}`."
 
     if both := intersect([needs.get("cuda", ""), in_use]):
         with suppress(NoFitError):

@@ -1,7 +1,6 @@
 """How to remove a CUDA that another installer put there. We never remove it ourselves."""
 
 import os
-import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from gpu_stack.detect.files import matching, program_files
 from gpu_stack.detect.programs import ask
 from gpu_stack.doctor.machine.copies import Copy, conda_root, toolkits_of
 from gpu_stack.doctor.machine.scene import Scene
+from gpu_stack.host.pasting import quoted
 from gpu_stack.model.findings import Finding
 from gpu_stack.model.machine import Toolkit
 from gpu_stack.workflows.stacks import describe
@@ -27,8 +27,8 @@ def removal_findings(scene: Scene, copies: Sequence[Copy]) -> Iterator[Finding]:
         if (stack is None or stack.foreign) and not os.path.isdir(toolkit.path / "conda-meta"):
             what = describe(toolkit.cuda, None) if toolkit.cuda else f"cuDNN {toolkit.cudnn}"
             yield _finding(f"{what} in {toolkit.path}", _how_to_remove(toolkit, scene))
-    for root in dict.fromkeys(conda_root(copy.path) for copy in copies if copy.origin == "conda"):
-        how = f'`conda list --prefix "{root}" cud` names its packages, and `conda remove` takes them away.'
+    for root in filter(None, dict.fromkeys(conda_root(copy.path) for copy in copies if copy.origin == "conda")):
+        how = f"`conda list --prefix {quoted(root)} cud` names its packages, and `conda remove` takes them away."
         yield _finding(f"The CUDA in {root}", how)
     for python in scene.pythons:
         if any(copy.origin == "pip" and copy.path.is_relative_to(python.site_packages) for copy in copies):
@@ -48,7 +48,7 @@ def _how_to_remove(toolkit: Toolkit, scene: Scene) -> str:
         return apps if root.is_relative_to(os.path.realpath(program_files())) else by_hand
     for pattern in ("bin/cuda-uninstaller", "bin/uninstall_cuda_*.pl"):
         for uninstaller in matching(root, pattern):
-            return f"`sudo {shlex.quote(str(uninstaller))}`"
+            return f"`sudo {quoted(uninstaller)}`"
     witnesses = ("bin/nvcc", "lib*/libcudart.so.*", "lib/*/libcudart.so.*", "lib*/libcudnn.so.*", "lib/*/libcudnn.so.*")
     for file in [file for pattern in witnesses for file in matching(root, pattern)][:2]:
         if command := _package_removal(os.path.realpath(file)):

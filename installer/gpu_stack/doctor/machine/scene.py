@@ -9,6 +9,7 @@ from gpu_stack.detect.files import matching
 from gpu_stack.detect.toolkits import library_folders
 from gpu_stack.doctor.machine.loader import Loader, Place, names_in
 from gpu_stack.errors import GpuStackError, InputError
+from gpu_stack.host.pasting import quoted
 from gpu_stack.model.findings import Finding
 from gpu_stack.model.machine import Machine
 from gpu_stack.model.options import Options
@@ -40,7 +41,7 @@ class Subject:
     def install(self) -> str:
         """The command that gives it what it needs."""
         place = self.python.root if self.python else next(iter(self.need.files), None)
-        return f'install-gpu-stack --for "{place}"' if place else "install-gpu-stack"
+        return f"install-gpu-stack --for {quoted(place)}" if place else "install-gpu-stack"
 
 
 @dataclass

@@ -8,11 +8,6 @@ from gpu_stack.environment.variables import ADDED, XLA_FLAGS, Variables
 SCRIPT = "env.ps1"
 
 
-def quote_for_reading(text: str) -> str:
-    """For a command that the user will paste. PowerShell takes curly quotes for quotes too."""
-    return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", text) + "'"
-
-
 def quote(text: str) -> str:
     """An expression in pure ASCII, since PowerShell guesses at the encoding of files and pipes."""
     plain = "'" + text.replace("'", "''") + "'"
