@@ -32,6 +32,14 @@ class Mirror:
             (self.served / "wheels" / artifact["location"] / "index.html").write_text(link)
         return artifacts
 
+    def unpacked_size(self) -> int:
+        """Of the wheels, in bytes."""
+        size = 0
+        for artifact in self.wheels():
+            with zipfile.ZipFile(self._wheel(artifact)) as archive:
+                size += sum(member.file_size for member in archive.infolist())
+        return size
+
     def conda(self) -> list[Artifact]:
         return self._bundle("conda", CONDA_RUNTIME)
 
@@ -63,8 +71,11 @@ class Mirror:
             os.renames(bundle / artifact["file"], self.served / name / artifact["location"] / artifact["file"])
         return lock
 
+    def _wheel(self, artifact: Artifact) -> Path:
+        return Path(self.served, "wheels", artifact["location"], artifact["file"])
+
     def _repack(self, artifact: Artifact) -> None:
-        wheel = self.served / "wheels" / artifact["location"] / artifact["file"]
+        wheel = self._wheel(artifact)
         top = f"{artifact['component']}-linux-x86_64-{artifact['version']}-archive"
         packed = self.served / "xz" / f"{top}.tar.xz"
         packed.parent.mkdir(exist_ok=True)

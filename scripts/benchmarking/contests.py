@@ -27,6 +27,13 @@ class Contests:
         contest = self._against_uv("The same, against uv and then `sync`", self._server.fast, None)
         yield replace(contest, peer_name="uv, then sync", peer=["sh", "-ec", '"$@"; sync', "sh", *contest.peer])
 
+    def disk(self) -> Iterator[Contest]:
+        """The least that a durable install takes on this disk: as many bytes, with nothing to fetch or unpack."""
+        count = self._mirror.unpacked_size() // 2**20
+        peer = ["dd", "if=/dev/zero", "of=zeros", "bs=1M", f"count={count}", "conv=fsync"]
+        ours = self._from_wheels(self._server.fast)
+        yield Contest("The same, against only writing as many bytes", ours, "`dd`", peer, None, self._bench.clear)
+
     def throttled(self) -> Iterator[Contest]:
         yield self._against_uv("The same, at 20 MiB/s a connection", self._server.slow, 0.5)
 
@@ -79,4 +86,4 @@ class Contests:
         return Contest(title, self._from_wheels(server), "uv", peer, target, self._bench.clear)
 
 
-CONTESTS = ("wheels", "durable", "throttled", "conda", "xz", "quick", "rollback")
+CONTESTS = ("wheels", "durable", "disk", "throttled", "conda", "xz", "quick", "rollback")
