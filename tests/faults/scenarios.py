@@ -1,6 +1,6 @@
 """Small stacks that between them use every kind of operation. Each function prepares, and returns the action."""
 
-from gpu_stack.transaction.operations import BlockClaim, OutsideFile, OutsideLink
+from gpu_stack.transaction.operations import BlockClaim
 from tests.support.transactions import Link, Program, drop_backups, install, rollback, uninstall, write_tree
 
 PREFIX = "data/cuda"
@@ -29,10 +29,6 @@ def _shell_files(root, text):
     return BlockClaim(root / "bashrc", text), BlockClaim(root / "fish/stack.fish", text)
 
 
-def _python_files(root):
-    return OutsideFile(root / "venv/hook.py", "ours"), OutsideLink(root / "venv/libdnn.so", root / PREFIX)
-
-
 def install_fresh(root):
     write_tree(root, {"bashrc": b"no final newline"})
     return lambda: install(root / PREFIX, FIRST, *_shell_files(root, "first"))
@@ -40,8 +36,8 @@ def install_fresh(root):
 
 def install_into_existing(root):
     write_tree(root / PREFIX, THEIR_TOOLKIT)
-    write_tree(root, {"venv/hook.py": b"theirs"})
-    return lambda: install(root / PREFIX, INTO_THEIRS, *_python_files(root))
+    write_tree(root, {"venv/other.pth": b"theirs"})
+    return lambda: install(root / PREFIX, INTO_THEIRS, BlockClaim(root / "venv/stack.pth", "ours"))
 
 
 def upgrade(root):
@@ -84,8 +80,8 @@ def uninstall_two(root):
 
 
 def force_uninstall(root):
-    install(root / PREFIX, {"edited": b"1"}, OutsideFile(root / "outside", "ours"))
-    (root / "outside").write_bytes(b"more of the user's work")
+    install(root / PREFIX, {"edited": b"1"}, BlockClaim(root / "outside", "ours"))
+    (root / "outside").write_bytes((root / "outside").read_bytes() + b"more of the user's work")
     (root / PREFIX / "edited").write_bytes(b"the user's work")
     return lambda: uninstall(root / PREFIX, force=True)
 
@@ -110,7 +106,7 @@ def uninstall_without_backups(root):
 def uninstall_beneath_another_stack(root):
     write_tree(root, {"shared": b"theirs"})
     for prefix in (PREFIX, "data/other"):
-        install(root / prefix, {}, OutsideFile(root / "shared", prefix), BlockClaim(root / "bashrc", prefix))
+        install(root / prefix, {}, BlockClaim(root / "shared", prefix), BlockClaim(root / "bashrc", prefix))
     return lambda: uninstall(root / PREFIX)
 
 

@@ -54,9 +54,7 @@ def test_power_cut_during_the_recovery_from_a_kill(scenario, root, tally):
         (scenarios.upgrade, "tree.apply"),
         (scenarios.use, "files.write_durably"),
         (scenarios.install_fresh, "claims.add"),
-        (scenarios.install_into_existing, "outside_files.place"),
         (scenarios.roll_back_upgrade, "tree.undo"),
-        (scenarios.force_uninstall, "outside_files._rescue"),
         (scenarios.uninstall_beneath_another_stack, "outside.revert"),
     ],
 )

@@ -100,11 +100,6 @@ class Logged:
         return self.has("dropped")
 
     @property
-    def to_rescue(self) -> list[str]:
-        """The files outside the tree that the user had changed when the undo began."""
-        return list(self._field("undo", "rescue", []))
-
-    @property
     def author(self) -> Author:
         return Author(self._field("begin", "prefix", ""), self.name)
 

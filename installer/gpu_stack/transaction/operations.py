@@ -33,20 +33,6 @@ class Remove:
 
 
 @dataclass(frozen=True)
-class OutsideFile:
-    """A whole file outside the prefix. Text is written as UTF-8, with its line ends unchanged."""
-
-    path: Path
-    content: str
-
-
-@dataclass(frozen=True)
-class OutsideLink:
-    path: Path
-    target: str | Path
-
-
-@dataclass(frozen=True)
 class BlockClaim:
     """Makes `text` the active part of our marked block, in a file whose comments start with #."""
 
@@ -75,5 +61,5 @@ class RefreshLoaderCache:
 
 
 TreeOperation = PlaceFile | PlaceLink | Remove
-OutsideOperation = OutsideFile | OutsideLink | BlockClaim | RegistryPathClaim | RegistryVariableClaim
+OutsideOperation = BlockClaim | RegistryPathClaim | RegistryVariableClaim
 Operation = TreeOperation | OutsideOperation | RefreshLoaderCache

@@ -6,16 +6,10 @@ from collections.abc import Sequence
 
 from gpu_stack.errors import DiskError
 from gpu_stack.host import files, registry
-from gpu_stack.transaction import claims, outside_files, registry_claims
+from gpu_stack.transaction import claims, registry_claims
 from gpu_stack.transaction.history import Logged
 from gpu_stack.transaction.log import Record
-from gpu_stack.transaction.operations import (
-    BlockClaim,
-    OutsideFile,
-    OutsideOperation,
-    RegistryPathClaim,
-    RegistryVariableClaim,
-)
+from gpu_stack.transaction.operations import OutsideOperation, RegistryPathClaim, RegistryVariableClaim
 
 
 def _describe(operation: OutsideOperation) -> Record:
@@ -24,25 +18,18 @@ def _describe(operation: OutsideOperation) -> Record:
         return {"kind": "registry", "scope": operation.scope, "name": registry_claims.PATH, "text": text}
     if isinstance(operation, RegistryVariableClaim):
         return {"kind": "registry", "scope": operation.scope, "name": operation.name, "text": operation.value}
-    path = files.long_path(operation.path)
-    if isinstance(operation, BlockClaim):
-        return {"kind": "block", "path": path, "text": operation.text}
-    if isinstance(operation, OutsideFile):
-        return {"kind": "file", "path": path, "content": operation.content}
-    return {"kind": "file", "path": path, "target": os.fspath(operation.target)}
+    return {"kind": "block", "path": files.long_path(operation.path), "text": operation.text}
 
 
 def in_effect(operation: OutsideOperation, prefix: str) -> bool:
     change = _describe(operation)
     if change["kind"] == "registry":
         return registry_claims.in_effect(change["scope"], change["name"], prefix, change["text"])
-    if change["kind"] == "block":
-        return claims.in_effect(change["path"], prefix, change["text"])
-    return outside_files.matches(change, change["path"])
+    return claims.in_effect(change["path"], prefix, change["text"])
 
 
 def plan(operations: Sequence[OutsideOperation]) -> list[Record]:
-    """Adds what is there now to each, and raises for one that cannot be done. Of two for one place, the last counts."""
+    """Adds the folders to make, and raises for what cannot be done. Of two for one place, the last counts."""
     changes: dict[object, Record] = {}
     for change in map(_describe, operations):
         if change["kind"] == "registry":
@@ -50,20 +37,13 @@ def plan(operations: Sequence[OutsideOperation]) -> list[Record]:
             changes[change["scope"], change["name"]] = {**change, "folders": []}
             continue
         path = change["path"]
-        is_block = change["kind"] == "block"
-        real = files.real_path(path) if is_block else path
-        if os.path.isdir(real) and not os.path.islink(real):
+        real = files.real_path(path)
+        if os.path.isdir(real):
             raise files.disk_error(IsADirectoryError(errno.EISDIR, "It is a folder", path))
-        if is_block and os.path.exists(real) and not os.path.isfile(real):
+        if os.path.exists(real) and not os.path.isfile(real):
             raise files.disk_error(OSError(errno.EINVAL, "It is not a regular file", path))
         require_writable(os.path.dirname(real))
-        if is_block:
-            change["folders"] = claims.folders_made_for(path)
-        else:
-            status, cache = files.status_of(path), outside_files.bytecode_folder(path)
-            change["before"] = status and [status.st_size, status.st_mtime_ns]
-            change["folders"] = files.missing_folders(cache or os.path.dirname(path))
-        changes[real] = change
+        changes[real] = {**change, "folders": claims.folders_made_for(path)}
     return list(changes.values())
 
 
@@ -76,10 +56,8 @@ def apply(logged: Logged) -> None:
     for change in logged.plan["outside"]:
         if change["kind"] == "registry":
             registry_claims.add(change["scope"], change["name"], logged.author, change["text"])
-        elif change["kind"] == "block":
-            claims.add(change["path"], logged.author, change["text"], len(change["folders"]))
         else:
-            outside_files.place(change, logged.name)
+            claims.add(change["path"], logged.author, change["text"], len(change["folders"]))
     _announce(logged.plan["outside"])
 
 
@@ -95,9 +73,6 @@ def check_revert(logged: Logged) -> None:
     for change in changes_of(logged):
         if change["kind"] == "registry":
             registry.require_writable(change["scope"], change["name"])
-        elif change["kind"] == "file":
-            if os.path.lexists(change["path"]):
-                require_writable(os.path.dirname(change["path"]))
         elif claims.holds(change["path"], logged.author):
             folder = os.path.dirname(files.real_path(change["path"]))
             if not files.can_write(folder):
@@ -109,24 +84,13 @@ def check_revert(logged: Logged) -> None:
                 )
 
 
-def changed_by_user(newest_first: Sequence[Logged]) -> list[str]:
-    newest: dict[str, bool] = {}
-    for logged in newest_first:
-        for change in changes_of(logged):
-            if change["kind"] == "file" and change["path"] not in newest:
-                newest[change["path"]] = outside_files.changed_by_user(change, logged.name)
-    return [path for path, changed in newest.items() if changed]
-
-
 def revert(logged: Logged) -> None:
     changes = changes_of(logged)
     for change in reversed(changes):
         if change["kind"] == "registry":
             registry_claims.withdraw(change["scope"], change["name"], logged.author)
-        elif change["kind"] == "block":
-            claims.withdraw(change["path"], logged.author)
         else:
-            outside_files.take_back(change, logged)
+            claims.withdraw(change["path"], logged.author)
     claims.remove_empty_folders(sorted({folder for change in changes for folder in change["folders"]}, key=len))
     _announce(changes)
 

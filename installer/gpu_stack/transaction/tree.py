@@ -8,7 +8,6 @@ import os
 import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from gpu_stack.host import files
 from gpu_stack.transaction.entries import inside
@@ -57,7 +56,7 @@ def undo(logged: Logged) -> None:
         if is_ours:
             files.rename(where, os.path.join(logged.trash, str(index)))
         else:
-            files.rename(where, free_rescue_place(logged, move.where))
+            files.rename(where, _free_rescue_place(logged, move.where))
     barrier([*_with_parents(logged, folders), logged.trash, *_rescue_folders(logged)])
     for folder in reversed(logged.plan["made"]):
         if _is_real_folder(inside(root, folder)):
@@ -75,7 +74,7 @@ def undo(logged: Logged) -> None:
 def _restore(logged: Logged, backup: str, path: str) -> None:
     where = inside(logged.root, path)
     if os.path.lexists(where):
-        files.rename(where, free_rescue_place(logged, path))
+        files.rename(where, _free_rescue_place(logged, path))
         barrier([os.path.dirname(where), *_rescue_folders(logged)])
     files.make_folders(os.path.dirname(where))
     files.rename(backup, where)
@@ -86,19 +85,12 @@ def _rescue_folders(logged: Logged) -> list[str]:
     return [folder for folder, _, _ in os.walk(logged.rescue_folder, topdown=False)]
 
 
-def free_rescue_place(logged: Logged, path: str, holding: bytes | None = None) -> str:
-    """A file that is already `holding` these bytes counts as free."""
-
-    def is_free(name: str) -> bool:
-        return not os.path.lexists(name) or (
-            holding is not None and os.path.isfile(name) and Path(name).read_bytes() == holding
-        )
-
+def _free_rescue_place(logged: Logged, path: str) -> str:
     wished = logged.rescue_place(path)
     # Such a name would be taken for the backup of a file that was edited before the transaction.
     reserved = {backup for displaced, backup in logged.backups() if displaced.origin == "edited"}
     names = itertools.chain([wished], (f"{wished}.{number}" for number in itertools.count(1)))
-    place = next(name for name in names if name not in reserved and is_free(name))
+    place = next(name for name in names if name not in reserved and not os.path.lexists(name))
     _make_rescue_folder(logged, os.path.dirname(place))
     return place
 

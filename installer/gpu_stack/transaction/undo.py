@@ -35,7 +35,7 @@ def undo(logged: Logged, progress: Progress) -> None:
         return
     free_room(logged)
     if logged.in_effect:
-        logged.log.append("undo", rescue=outside.changed_by_user([logged]))
+        logged.log.append("undo")
     outside.revert(logged)
     tree.undo(logged)
     if logged.plan["refresh_loader"]:
@@ -77,7 +77,7 @@ def check(newest_first: Sequence[Logged], *, force: bool) -> None:
                 outside.require_writable(folder)
         outside.check_revert(logged)
     if not force:
-        refuse_if_edited([*tree.changed_by_user(newest_first), *outside.changed_by_user(newest_first)])
+        refuse_if_edited(tree.changed_by_user(newest_first))
 
 
 def refuse_if_edited(paths: Sequence[str]) -> None:
