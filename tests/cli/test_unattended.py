@@ -36,11 +36,22 @@ def test_closed_streams_do_not_fail_the_job(mirror, tmp_path):
     assert (tmp_path / "cuda" / "version.json").is_file()
 
 
-@pytest.mark.parametrize(("arguments", "status"), [(["doctor", "-"], 6), (["list", "--json"], 0), (["verify"], 2)])
-def test_a_reader_that_has_left_does_not_change_the_exit_status(arguments, status):
+@pytest.mark.parametrize(
+    ("arguments", "status"), [(["doctor", "-"], 6), (["list", "--json"], 0), (["verify"], 2), (["--version"], 0)]
+)
+def test_a_reader_that_has_left_does_not_change_the_exit_status(arguments, status, monkeypatch):
+    monkeypatch.setenv("PYTHONUNBUFFERED", "")
     reading, writing = os.pipe()
     os.close(reading)
     log = b"ImportError: libcudnn.so.8: cannot open shared object file: No such file or directory"
     with open(writing, "wb") as closed:
-        done = subprocess.run([*COMMAND, *arguments], input=log, stdout=closed, stderr=subprocess.PIPE, check=False)
-    assert (done.returncode, b"Error" in done.stderr) == (status, False)
+        done = subprocess.run([*COMMAND, *arguments], input=log, stdout=closed, stderr=closed, check=False)
+    assert done.returncode == status
+
+
+@posix_only("Windows has no /dev/full")
+def test_output_that_cannot_be_written_is_not_blamed_on_the_stack(monkeypatch):
+    monkeypatch.setenv("PYTHONUNBUFFERED", "")
+    with open("/dev/full", "wb") as full:
+        done = subprocess.run([*COMMAND, "list"], stdout=full, stderr=subprocess.PIPE, check=False)
+    assert (done.returncode, b"cannot be printed" in done.stderr, b"Exception" in done.stderr) == (5, True, False)

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TextIO
 
 from gpu_stack.cli.support_log import SupportLog
-from gpu_stack.errors import GpuStackError, InputError
+from gpu_stack.errors import DiskError, GpuStackError, InputError
 from gpu_stack.fetch.session import redact
 from gpu_stack.host.terminal import is_terminal, shows_colour
 
@@ -45,12 +45,12 @@ class Console:
             self.log.write(line)
             if not self.as_json:
                 shown.append(_painted(line, sys.stdout))
-        with _reader_may_leave():
+        with _delivering():
             sys.stdout.writelines(f"{line}\n" for line in shown)
 
     def script(self, content: bytes) -> None:
         """An answer that is already encoded for the shell that will read it."""
-        with _reader_may_leave():
+        with _delivering():
             sys.stdout.buffer.write(content)
 
     def tell(self, lines: Iterable[str]) -> None:
@@ -68,7 +68,7 @@ class Console:
 
     def fail(self, error: GpuStackError) -> None:
         message, remedy = redact(error.message), redact(error.remedy)
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, DiskError):
             for line in (*_wrapped("error: ", message, sys.stderr), *_wrapped("  ", remedy, sys.stderr)):
                 self._say(line, sys.stderr, shown=True)
             self.result({"error": {"code": error.code, "message": message, "remedy": remedy}})
@@ -92,7 +92,7 @@ class Console:
 
 
 @contextlib.contextmanager
-def _reader_may_leave() -> Iterator[None]:
+def _delivering() -> Iterator[None]:
     """`head` closes the pipe early, and that must not change the exit status."""
     try:
         yield
@@ -100,9 +100,17 @@ def _reader_may_leave() -> Iterator[None]:
     except OSError as error:
         # Windows reports a closed pipe as an invalid argument.
         if error.errno not in (errno.EPIPE, errno.EINVAL):
-            raise
-        # Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            message = f"The command ran to its end, but its result cannot be printed: {error.strerror}."
+            raise DiskError("output-failed", message, "Send standard output somewhere else.") from error
+
+
+def drop_unwritable_output() -> None:
+    """Python would try again at exit, complain, and replace the exit status with 120."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _answers_yes(question: str) -> bool:

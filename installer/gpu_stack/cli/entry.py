@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from gpu_stack.cli.arguments import Arguments, parse_arguments
-from gpu_stack.cli.console import Console
+from gpu_stack.cli.console import Console, drop_unwritable_output
 from gpu_stack.errors import GpuStackError
 
 INTERRUPTED = 130
@@ -43,6 +43,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         failure = _explain(error, console)
         console.fail(failure)
         return failure.exit_status
+    finally:
+        drop_unwritable_output()
 
 
 def _asks_for_json(words: list[str]) -> bool:
