@@ -55,6 +55,7 @@ def test_a_dependency_that_is_missing(tmp_path, examine):
     standin("cudnn", "8.6.0", tmp_path, cublas, source=SOURCES["cudnn"] + CALLS % (("cublasGetProperty",) * 2))
     finding = examine(path=[tmp_path]).the("dependency-missing")
     assert (cublas.name in finding["message"], finding["needs"]) == (True, {"cuda": ">=11,<12"})
+    assert "--with cublas" in finding["remedy"]
     assert examine(path=[tmp_path, cublas.parent]).faults == []
 
 

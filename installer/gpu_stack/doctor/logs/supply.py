@@ -82,10 +82,13 @@ def install_command(
         words += ["--cuda", shorten(cuda)]
     if selection.cudnn:
         words += ["--cudnn", shorten(selection.cudnn)]
+    extra = set(wanted)
+    # A stack that is amended gains a profile's components only when the profile is named.
     if profile != "dev":
         words += ["--profile", profile]
-    if extra := sorted(set(wanted).difference(components.profile_components("runtime", cuda, platform))):
-        words += ["--with", ",".join(extra)]
+        extra -= set(components.profile_components("runtime", cuda, platform))
+    if extra:
+        words += ["--with", ",".join(sorted(extra))]
     return " ".join(words)
 
 
