@@ -125,6 +125,7 @@ def test_the_replaced_cudnn_is_named_and_a_toolkit_keeps_having_headers(mirror, 
     stack = (*MACHINE, "--prefix", toolkit, "--archive", archive, "--for", "onnxruntime-gpu==1.23.2")
     findings = {each["code"]: each for each in ask(*stack)["findings"]}
     assert "8.9.7" in findings["replaces-cudnn"]["message"]
+    assert "rollback --prefix" in findings["replaces-cudnn"]["message"]
     assert (toolkit / "include" / "cudnn_version.h").read_text() == cudnn_header("9.10.2")
     ask("uninstall")
     assert "cudnn-headers-gone" in {each["code"] for each in ask(*stack, "--profile", "runtime")["findings"]}

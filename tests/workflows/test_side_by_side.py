@@ -4,6 +4,7 @@ import venv
 
 import pytest
 
+from tests.support.advice import commands_in
 from tests.support.command import COMMAND, run
 from tests.support.in_process import ask, refusal
 from tests.support.mirror import MACHINE, SMALL, STACK, home_snapshot
@@ -93,6 +94,20 @@ def test_a_stack_that_is_not_the_default_says_how_to_undo_it(mirror, tmp_path):
     assert f'add --prefix "{prefix}"' in run("rollback", status=2).stdout
     assert str(tmp_path / "venv") in run("uninstall", "--prefix", prefix, status=2).stdout
     assert "already-visible" in {each["code"] for each in ask("plan", *STACK, "--for", tmp_path / "venv")["findings"]}
+
+
+def test_every_suggested_undo_names_its_stack(mirror, tmp_path):
+    ask(*STACK)
+    other = ("--prefix", tmp_path / "other")
+    ask(*OLDER, *other, "--env", "none")
+    ask(*STACK, *other, "--env", "none")
+    remedies = [refusal("rollback", "1", *other, status=5), refusal("rollback", "9", *other, status=2)]
+    ask("cache", "drop-backups", *other)
+    remedies.append(refusal("rollback", *other, status=5))
+    suggested = [words for error in remedies for words in commands_in(error["remedy"])]
+    assert suggested == [
+        [*words, "--prefix", str(other[1])] for words in (["rollback", "2"], ["history"], ["uninstall"])
+    ]
 
 
 @posix_only("only Linux has LD_LIBRARY_PATH")

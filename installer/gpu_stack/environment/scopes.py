@@ -10,7 +10,7 @@ from gpu_stack.environment.shells import guess_shell
 from gpu_stack.environment.syntax import fish, powershell, sh
 from gpu_stack.environment.variables import SCRIPTS_DIR, Variables
 from gpu_stack.errors import InputError
-from gpu_stack.host.pasting import quoted, quoted_for_powershell
+from gpu_stack.host.pasting import quoted_for_powershell, stack_command
 from gpu_stack.model.findings import Finding
 from gpu_stack.model.machine import Places
 from gpu_stack.model.platform import Platform
@@ -87,7 +87,7 @@ def next_steps(scope: str, variables: Variables, pythons: Sequence[PythonEnviron
 def _activation_command(variables: Variables, *, has_scripts: bool) -> str:
     shell, prefix = guess_shell(variables.platform), str(variables.prefix)
     if shell == "cmd":
-        return f"install-gpu-stack run --prefix {quoted(prefix)} -- cmd"
+        return f"{stack_command('run', prefix)} -- cmd"
     if shell == "powershell":
         # Windows refuses to run a script file by default, but not its text.
         return f"install-gpu-stack env --prefix {quoted_for_powershell(prefix)} --shell powershell | Invoke-Expression"
@@ -108,5 +108,5 @@ def _shadowed_frameworks(scope: str, variables: Variables, needs: Sequence[Need]
             f"{label} brings its own CUDA libraries. --env {scope} puts this stack on LD_LIBRARY_PATH, "
             "where it can take their place and break that framework.",
             "Use --env python with --for ENVIRONMENT to show the stack to one environment only, "
-            "or --env none and `install-gpu-stack run -- COMMAND`.",
+            f"or --env none and `{stack_command('run', variables.prefix)} -- COMMAND`.",
         )

@@ -21,6 +21,11 @@ def quoted(word: str | os.PathLike[str]) -> str:
     return "'" + re.sub(r"['\\]", r"'\\\g<0>'", text) + "'"
 
 
+def stack_command(words: str, prefix: str | os.PathLike[str]) -> str:
+    """Without --prefix it would act on the default stack, which may be another."""
+    return f"install-gpu-stack {words} --prefix {quoted(prefix)}"
+
+
 def quoted_for_powershell(text: str) -> str:
     """PowerShell takes curly quotes for quotes too."""
     return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", text) + "'"

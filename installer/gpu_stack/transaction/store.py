@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from gpu_stack.errors import DiskError, InputError
 from gpu_stack.host import files
+from gpu_stack.host.pasting import stack_command
 from gpu_stack.model.progress import Progress
 from gpu_stack.transaction import tenancy, tree, undo
 from gpu_stack.transaction.entries import Entry
@@ -86,7 +87,7 @@ class Store:
             raise InputError(
                 "unknown-transaction",
                 f"There is no transaction {wanted} in {self.state.prefix}.",
-                "`install-gpu-stack history` lists them.",
+                f"`{stack_command('history', self.state.prefix)}` lists them.",
             )
         undo.check_rollback(chosen[0], live)
         return self._undo(chosen, force=force)

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from gpu_stack.errors import DiskError
 from gpu_stack.host import files
+from gpu_stack.host.pasting import stack_command
 from gpu_stack.host.system import refresh_loader_cache
 from gpu_stack.model.progress import Progress
 from gpu_stack.transaction import outside, tree
@@ -92,11 +93,12 @@ def refuse_if_edited(paths: Sequence[str]) -> None:
 
 
 def check_rollback(logged: Logged, live: Sequence[Logged]) -> None:
+    prefix = files.plain_path(logged.root)
     if logged.backups_dropped:
         raise DiskError(
             "backups-dropped",
             f"Transaction {logged.id} cannot be rolled back, because its backups were dropped.",
-            "Install the version that you want instead, or remove the stack with `install-gpu-stack uninstall`.",
+            f"Install the version that you want instead, or remove the stack: `{stack_command('uninstall', prefix)}`.",
         )
     position = live.index(logged)
     is_foundation = position == 0 and bool(logged.moves)
@@ -105,7 +107,7 @@ def check_rollback(logged: Logged, live: Sequence[Logged]) -> None:
             raise DiskError(
                 "later-transaction",
                 f"Transaction {logged.id} cannot be rolled back: transaction {later.id} ({later.kind}) builds on it.",
-                f"Roll that one back first, with `install-gpu-stack rollback {later.id}`.",
+                f"Roll that one back first, with `{stack_command(f'rollback {later.id}', prefix)}`.",
             )
 
 

@@ -15,7 +15,7 @@ from gpu_stack.environment.variables import Variables, stack_variables
 from gpu_stack.errors import CheckError
 from gpu_stack.fetch.downloader import Download
 from gpu_stack.host.files import long_path
-from gpu_stack.host.pasting import quoted
+from gpu_stack.host.pasting import stack_command
 from gpu_stack.model.artifacts import Product, Profile
 from gpu_stack.model.findings import Finding, Verification
 from gpu_stack.model.request import Selection
@@ -74,8 +74,7 @@ def carry_out(work: Work, store: Store, supply: Supply, *, force: bool) -> Insta
 def _way_back(layout: Layout) -> list[str]:
     if (default := default_prefix()) and same_folder(default, layout.prefix):
         return []
-    command = f"install-gpu-stack rollback --prefix {quoted(layout.prefix)}"
-    return [f"This is not the default stack. To undo it, run: {command}"]
+    return [f"This is not the default stack. To undo it, run: {stack_command('rollback', layout.prefix)}"]
 
 
 def _lost_headers(operations: Sequence[Operation], files: set[str], layout: Layout) -> list[Finding]:

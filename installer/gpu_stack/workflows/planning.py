@@ -9,6 +9,7 @@ from gpu_stack.catalog.catalog import load_catalog
 from gpu_stack.deploy.paths import check_prefix
 from gpu_stack.detect.toolkits import read_toolkit
 from gpu_stack.errors import InputError
+from gpu_stack.host.pasting import stack_command
 from gpu_stack.host.system import user_places
 from gpu_stack.model.artifacts import Artifact, UserArchive
 from gpu_stack.model.findings import Finding
@@ -180,9 +181,8 @@ class Planner:
 def _replaced_cudnn(existing: Toolkit | None, selection: Selection) -> list[Finding]:
     if not (existing and existing.cudnn and selection.cudnn) or existing.cudnn == selection.cudnn:
         return []
-    message = (
-        f"This replaces the cuDNN {existing.cudnn} in {existing.path}. `install-gpu-stack rollback` brings it back."
-    )
+    way_back = stack_command("rollback", existing.path)
+    message = f"This replaces the cuDNN {existing.cudnn} in {existing.path}. `{way_back}` brings it back."
     if (old := major(existing.cudnn)) == major(selection.cudnn):
         return [Finding("replaces-cudnn", "info", message)]
     return [

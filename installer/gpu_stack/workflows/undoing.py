@@ -35,7 +35,7 @@ def rollback(options: Options, transaction: str | None, progress: Progress, conf
     prefix = named_prefix(options) or (None if transaction else _interrupted_prefix()) or default_prefix()
     if prefix is None or not tenancy.has_traces(real_path(prefix)):
         if transaction:
-            remedy = "Name the stack with --prefix; `install-gpu-stack history` lists its transactions."
+            remedy = "Name the stack with --prefix; `install-gpu-stack list` shows the stacks that there are."
             raise InputError("unknown-transaction", f"There is no transaction {transaction}.", remedy)
         return Undone(prefix)
     state = read_state(prefix)

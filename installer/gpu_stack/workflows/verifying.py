@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gpu_stack.detect.toolkits import read_toolkit
 from gpu_stack.environment.python import pth_file
-from gpu_stack.host.pasting import quoted
+from gpu_stack.host.pasting import stack_command
 from gpu_stack.host.system import current_platform
 from gpu_stack.model.findings import Finding, Verification
 from gpu_stack.model.options import Options
@@ -47,7 +47,7 @@ def interruption(prefix: Path, state: State) -> list[Finding]:
     if not state.interrupted:
         return []
     message = f"Transaction {state.interrupted[-1].id} in {prefix} was interrupted, or is still running."
-    remedy = f"Run `install-gpu-stack rollback --prefix {quoted(prefix)}` to undo it, or run the same command again."
+    remedy = f"Run `{stack_command('rollback', prefix)}` to undo it, or run the same command again."
     return [Finding("interrupted-transaction", "error", message, remedy)]
 
 
