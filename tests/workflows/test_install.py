@@ -1,10 +1,13 @@
 import json
 import os
 import sys
+import threading
 
 import pytest
 
 from gpu_stack import api
+from gpu_stack.fetch.cache import Slot
+from gpu_stack.fetch.downloader import Download
 from gpu_stack.host.system import user_places
 from tests.support.command import run
 from tests.support.in_process import ask, refusal
@@ -125,10 +128,39 @@ def test_the_next_source_finishes_the_job(mirror, prefix):
     assert not ask(*stack)["changed"]
 
 
-def test_wrong_bytes_leave_no_tree_and_no_password(mirror, home, prefix):
+def spoil_cudnn(mirror):
     for path, content in mirror.files.items():
         if "cudnn" in path and path.endswith(".whl"):
             mirror.always(path, Instead(bytes(len(content))))
+
+
+def test_wrong_bytes_are_blamed_although_their_file_is_gone_when_it_is_opened(mirror, prefix, monkeypatch):
+    spoil_cudnn(mirror)
+    discarded, tried = threading.Event(), threading.Event()
+    discard, open_download = Slot.discard, Download.open
+
+    def discard_and_linger(slot):
+        discard(slot)
+        discarded.set()
+        assert tried.wait(60)
+
+    def open_late(download):
+        reader = open_download(download)
+        if download.artifact.component == "cudnn" and threading.current_thread().name != "download":
+            assert discarded.wait(60)
+            try:
+                reader.read(1)
+            finally:
+                tried.set()
+        return reader
+
+    monkeypatch.setattr(Slot, "discard", discard_and_linger)
+    monkeypatch.setattr(Download, "open", open_late)
+    assert refusal(*STACK, "--prefix", prefix, "--source", "wheels", status=4)["code"] == "checksum-mismatch"
+
+
+def test_wrong_bytes_leave_no_tree_and_no_password(mirror, home, prefix):
+    spoil_cudnn(mirror)
     index = mirror.url("wheels").replace("://", "://me:hunter2@")
     outcome = run(
         *STACK, "--prefix", prefix, "--source", "wheels", "--index-url", index, "--yes", "--verbose", status=4

@@ -79,8 +79,8 @@ class Fetching(Generic[_T]):
             return
         try:
             result = self._handle(product, download, cancelled)
-        except InputError:
-            # Wrong bytes look like a bad archive, so the checksum has the last word.
+        except (InputError, DownloadError):
+            # Wrong bytes look like a bad archive, or once discarded like a missing one. The checksum has the last word.
             download.wait()
             if not download.restarted:
                 raise
