@@ -102,8 +102,8 @@ def scratch_name(path: StrPath) -> str:
     return os.path.join(folder, f".{name}.gpu-stack-new")
 
 
-def write_durably(path: StrPath, data: bytes, mode: int = 0o644) -> None:
-    """Replaces the file in one step, keeping its mode, owner and attributes; `mode` is for a new file.
+def write_durably(path: StrPath, data: bytes) -> None:
+    """Replaces the file in one step, keeping its mode, owner and attributes. Everyone may read a new file.
 
     Two writers of one path must hold a lock.
     """
@@ -113,7 +113,7 @@ def write_durably(path: StrPath, data: bytes, mode: int = 0o644) -> None:
         descriptor = open_for_writing(scratch, os.O_CREAT | os.O_EXCL, 0o600)
         try:
             write_all(descriptor, data)
-            _inherit(path, descriptor, mode)
+            _inherit(path, descriptor)
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
@@ -132,9 +132,9 @@ def _replace_read_only_too(scratch: str, path: StrPath) -> None:
     rename(scratch, path)
 
 
-def _inherit(original: StrPath, descriptor: int, mode: int) -> None:
+def _inherit(original: StrPath, descriptor: int) -> None:
     if sys.platform != "win32":
-        status = status_of(original)
+        status, mode = status_of(original), 0o644
         if status is not None and stat.S_ISREG(status.st_mode):
             mode = stat.S_IMODE(status.st_mode)
             with suppress(PermissionError):
