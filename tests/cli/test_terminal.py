@@ -2,6 +2,7 @@ import os
 import re
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -61,19 +62,37 @@ def test_without_a_terminal_the_output_is_plain_lines(mirror, tmp_path):
     assert run("uninstall", "--yes", "--quiet").text.count("\n") == 1
 
 
+def stalled_install(mirror, tmp_path):
+    mirror.always(next(path for path in mirror.files if "cudnn-9.13.1-13" in path), Stall(after=10))
+    process = subprocess.Popen([*COMMAND, *STACK, "-yq", "--prefix", str(tmp_path / "cuda")], stderr=subprocess.PIPE)
+    assert mirror.stalled.wait(60)
+    return process
+
+
 @pytest.mark.parametrize(
     "name",
     [pytest.param(name, marks=posix_only("Windows has no such signal")) for name in ("SIGINT", "SIGTERM")] + ["kill"],
 )
 def test_a_stalled_install_is_stopped_and_undone(mirror, tmp_path, name):
     before = home_snapshot()
-    mirror.always(next(path for path in mirror.files if "cudnn-9.13.1-13" in path), Stall(after=10))
-    process = subprocess.Popen([*COMMAND, *STACK, "-yq", "--prefix", str(tmp_path / "cuda")], stderr=subprocess.PIPE)
-    assert mirror.stalled.wait(60)
+    process = stalled_install(mirror, tmp_path)
     process.kill() if name == "kill" else process.send_signal(getattr(signal, name))
     process.communicate(timeout=30)
     if name == "kill":
         assert ask("rollback")["changed"]
     else:
         assert process.returncode == 130
+    assert (list(tmp_path.iterdir()), home_snapshot()) == ([], before)
+
+
+@posix_only("Windows has no such signal")
+def test_ctrl_c_held_down_does_not_stop_the_undo(mirror, tmp_path):
+    before = home_snapshot()
+    process = stalled_install(mirror, tmp_path)
+    while process.poll() is None:
+        process.send_signal(signal.SIGINT)
+        time.sleep(0.002)
+    assert b"Traceback" not in process.communicate()[1]
+    # Python gives the signal back to the system just before it exits.
+    assert process.returncode in (130, -signal.SIGINT)
     assert (list(tmp_path.iterdir()), home_snapshot()) == ([], before)

@@ -5,6 +5,7 @@ import gc
 import os
 import signal
 import sys
+import time
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -13,6 +14,7 @@ from gpu_stack.cli.grammar import Arguments, parse_arguments
 from gpu_stack.errors import GpuStackError
 
 INTERRUPTED = 130
+_SECONDS_TO_UNDO = 5
 
 # Only the module of the command in hand is imported, which keeps the start quick.
 _MODULES = {
@@ -34,6 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # A short run spends a tenth of its time looking for cycles among modules, at its start and its end.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
+        _ignore_hasty_repeats()
     words = list(sys.argv[1:] if argv is None else argv)
     console = Console(as_json=_asks_for_json(words))
     try:
@@ -71,6 +74,20 @@ def _run(arguments: Arguments, console: Console) -> int:
     module = next(name for name, commands in _MODULES.items() if arguments.command in commands)
     command = getattr(import_module(f"gpu_stack.cli.commands.{module}"), f"{arguments.command}_command")
     return int(command(Invocation(arguments, settings, console)))
+
+
+def _ignore_hasty_repeats() -> None:
+    """People press Ctrl-C several times, which would stop the undo that the first began. A later one still does."""
+    deaf_until = 0.0
+
+    def interrupt(_number: int, _frame: object) -> None:
+        nonlocal deaf_until
+        if time.monotonic() >= deaf_until:
+            deaf_until = time.monotonic() + _SECONDS_TO_UNDO
+            raise KeyboardInterrupt
+
+    if signal.getsignal(signal.SIGINT) == signal.default_int_handler:
+        signal.signal(signal.SIGINT, interrupt)
 
 
 def _interrupt(_number: int, _frame: object) -> None:
