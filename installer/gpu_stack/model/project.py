@@ -75,3 +75,5 @@ class Project:
     is_complete: bool = False
     """It lists its requirements' own requirements too, as a lock does."""
     checksums: tuple[Checksum, ...] = ()
+    otherwise_hashed: tuple[str, ...] = ()
+    """The packages that have hashes, but no SHA-256."""

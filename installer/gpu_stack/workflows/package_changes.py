@@ -3,15 +3,15 @@
 import io
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from gpu_stack.errors import DownloadError
 from gpu_stack.host.files import make_folders, sha256_of
 from gpu_stack.host.replacing import write_durably
 from gpu_stack.model.artifacts import MADE_HERE, Artifact
 from gpu_stack.model.packages import Distribution, PackageChange
-from gpu_stack.model.project import Checksum, Project
-from gpu_stack.text import listed
+from gpu_stack.model.project import Checksum
 from gpu_stack.workflows.provider import ArtifactProvider
 
 
@@ -44,27 +44,40 @@ def placeholder_wheel(name: str, version: str, build: str, provider: ArtifactPro
     return Artifact(name, version, MADE_HERE, path.name, path.stat().st_size, sha256_of(path), build, path)
 
 
-def held_to_checksums(
-    wheel: Artifact, accepted: Sequence[Checksum], projects: Sequence[Project], provider: ArtifactProvider
-) -> Artifact:
-    """The answer has one of the project's checksums, which the download is then held to."""
-    if not accepted:
-        return wheel
-    digests = {each.sha256 for each in accepted if each.file in ("", wheel.file)}
-    if not wheel.sha256 and len(digests) == 1:
-        wheel = replace(wheel, sha256=min(digests))
-    elif not wheel.sha256 and digests:
-        # Only its bytes tell which of them it is.
-        provider.progress.step(f"Fetching {wheel.file}, to compare it with the project's hashes")
-        path = provider.fetch(wheel)
-        wheel = replace(wheel, sha256=sha256_of(path), path=path)
-    if wheel.sha256 in digests:
-        return wheel
-    files = listed(each.path.name for each in projects if accepted[0] in each.checksums)
-    problem = f"has the SHA-256 {wheel.sha256}, which is not" if digests else "is not"
-    raise DownloadError(
-        "checksum-mismatch",
-        f"{wheel.file} {problem} among those that {files} allows for {wheel.component}. Nothing was installed.",
-        "If the hashes were taken for another Python, name it with --python. Otherwise the index serves other "
-        "bytes than were locked: check the index, and lock again only if you trust it.",
-    )
+@dataclass(frozen=True)
+class Allowed:
+    """The files that one project accepts for a package."""
+
+    project: Path
+    checksums: Sequence[Checksum]
+
+
+def preferred(allowed: Sequence[Allowed]) -> list[Checksum]:
+    """Those that every project has. With none, any will do to say which project refuses it."""
+    every = [checksum for each in allowed for checksum in each.checksums]
+    shared = {checksum.sha256 for checksum in every}
+    shared.intersection_update(*({checksum.sha256 for checksum in each.checksums} for each in allowed))
+    return [checksum for checksum in every if checksum.sha256 in shared] or every
+
+
+def held_to_checksums(wheel: Artifact, allowed: Sequence[Allowed], provider: ArtifactProvider) -> Artifact:
+    """The answer has one of each project's checksums, which the download is then held to."""
+    for each in allowed:
+        digests = {checksum.sha256 for checksum in each.checksums if checksum.file in ("", wheel.file)}
+        if not wheel.sha256 and len(digests) == len(allowed) == 1:
+            wheel = replace(wheel, sha256=min(digests))
+        elif not wheel.sha256 and digests:
+            # Only its bytes tell which of them it is.
+            provider.progress.step(f"Fetching {wheel.file}, to compare it with the project's hashes")
+            path = provider.fetch(wheel)
+            wheel = replace(wheel, sha256=sha256_of(path), path=path)
+        if wheel.sha256 not in digests:
+            problem = f"has the SHA-256 {wheel.sha256}, which is not" if digests else "is not"
+            raise DownloadError(
+                "checksum-mismatch",
+                f"{wheel.file} {problem} among those that {each.project.name} allows for {wheel.component}. "
+                "Nothing was installed.",
+                "If the hashes were taken for another Python, name it with --python. Otherwise the index serves other "
+                "bytes than were locked: check the index, and lock again only if you trust it.",
+            )
+    return wheel

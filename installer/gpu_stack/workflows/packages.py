@@ -34,7 +34,7 @@ from gpu_stack.sources.uv import Answer, Given, PackageRequest, PythonTarget, re
 from gpu_stack.tables.frameworks import framework_named
 from gpu_stack.tables.wheels import family_of, has_wheels, is_split, package_names, recipe_of, undeclared
 from gpu_stack.text import listed
-from gpu_stack.workflows.package_changes import changes_for, held_to_checksums, placeholder_wheel
+from gpu_stack.workflows.package_changes import Allowed, changes_for, held_to_checksums, placeholder_wheel, preferred
 from gpu_stack.workflows.provider import ArtifactProvider
 
 
@@ -256,7 +256,7 @@ class Resolution:
 
         if not (source := self._source(name, pin)):
             archive = self._finder(python).source_of(name, pin)
-            archive = held_to_checksums(archive, self._accepted(name, pin), self._projects, self._provider)
+            archive = held_to_checksums(archive, self._allowed(name, pin), self._provider)
             if self._provider.must_download(archive):
                 self._provider.progress.step(f"Fetching {archive.file}, to read what it requires")
             source = read_source(archive, self._provider.fetch(archive))
@@ -291,14 +291,17 @@ class Resolution:
                 return placeholder_wheel(name, pins[name], self._placeholders[name].package, self._provider)
             if source := self._source(name, pins[name]):
                 return source.archive
-            accepted = self._accepted(name, pins[name])
-            return held_to_checksums(finder.find(name, pins[name], accepted), accepted, self._projects, self._provider)
+            allowed = self._allowed(name, pins[name])
+            return held_to_checksums(finder.find(name, pins[name], preferred(allowed)), allowed, self._provider)
 
         return in_parallel(wheel_of, names)
 
-    def _accepted(self, name: str, pin: str) -> list[Checksum]:
-        checksums = (each for project in self._projects for each in project.checksums if each.name == name)
-        return [each for each in checksums if self._applies(each, pin)]
+    def _allowed(self, name: str, pin: str) -> list[Allowed]:
+        return [
+            Allowed(project.path, checksums)
+            for project in self._projects
+            if (checksums := [each for each in project.checksums if each.name == name and self._applies(each, pin)])
+        ]
 
     def _applies(self, checksum: Checksum, pin: str) -> bool:
         """Those of another version are of other files: we overruled it, or the project's pin is not for this run."""

@@ -324,6 +324,9 @@ def _project_findings(project: Project, resolution: Resolution, builds: Sequence
 
         message = f"{name} also has {redact(listed(project.unindexed))}, which is no wheel and is left out."
         yield Finding("source-packages-left", "warning", message, "Install that with pip afterwards.")
+    if project.otherwise_hashed:
+        message = f"{name} has no SHA-256 for {listed(project.otherwise_hashed)}, and other hashes are not compared."
+        yield Finding("hashes-not-compared", "warning", message, "Lock it with SHA-256, or trust the index.")
     tool = next((each for each in ("uv", "poetry") if os.path.isfile(project.path.with_name(f"{each}.lock"))), None)
     if not tool or project.kind not in ("pyproject.toml", "uv.lock", "poetry.lock"):
         return

@@ -56,7 +56,7 @@ def test_a_projects_hashes_are_compared(venv, index, name, hashed):
     assert os.listdir(site_of(venv)) == []
     answer = ask(*command(digest := hashlib.sha256(index.files[path]).hexdigest()))
     assert [each["sha256"] for each in answer["packages"]] == [digest]
-    assert "no-checksum" not in codes(answer)
+    assert not {"no-checksum", "hashes-not-compared"} & codes(answer).keys()
 
 
 def test_hashes_choose_among_wheels_and_do_not_bind_a_build_that_we_replace(venv, index):
@@ -87,3 +87,27 @@ def test_hashes_choose_among_folders_and_indexes(venv, index, monkeypatch):
     for digest in (hashlib.sha256(index.files[each]).hexdigest() for each in (served, own)):
         answer = ask("plan", *PASCAL, "--for", written("r.txt", f"tool==1.0 --hash=sha256:{digest}"), "--venv", venv)
         assert [each["sha256"] for each in answer["packages"]] == [digest]
+
+
+def test_a_wheel_has_to_match_the_hashes_of_every_file(venv, index):
+    one, both = (
+        hashlib.sha256(index.files[publish(index, "tool", "1.0", files={f"{tag}.py": ""}, tag=tag)]).hexdigest()
+        for tag in ("py3-none-any", "py30-none-any")
+    )
+
+    def command(second):
+        first = written("a.txt", f"tool==1.0 --hash=sha256:{one} --hash=sha256:{both}")
+        return ("plan", *MACHINE, "--for", first, "--for", written("b.txt", second), "--venv", venv)
+
+    assert [each["sha256"] for each in ask(*command(f"tool==1.0 --hash=sha256:{both}"))["packages"]] == [both]
+    error = refusal(*command(f"tool==1.0 --hash=sha256:{'0' * 64}"), status=4)
+    assert error["code"] == "checksum-mismatch" and "b.txt allows" in error["message"]
+
+
+@pytest.mark.parametrize("name", HASHED)
+def test_hashes_that_are_not_compared_get_a_warning(venv, index, name):
+    path = publish(index, "tool", "1.0")
+    os.mkdir("old")
+    text = HASHED[name].format(digest="0" * 128, other="1" * 128, file=path.rpartition("/")[2])
+    answer = ask("plan", *MACHINE, "--for", written(name, text.replace("sha256", "sha512")), "--venv", venv)
+    assert "tool" in codes(answer)["hashes-not-compared"]["message"]

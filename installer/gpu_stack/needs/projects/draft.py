@@ -85,6 +85,8 @@ class Draft:
     indexes: list[Index] = field(default_factory=list)
     conda: list[str] = field(default_factory=list)
     checksums: list[Checksum] = field(default_factory=list)
+    hashed: set[str] = field(default_factory=set)
+    """The packages that have a hash of any algorithm."""
     optional: set[str] = field(default_factory=set)
     """The extras and groups that can be chosen."""
     findings: list[Finding] = field(default_factory=list)
@@ -95,6 +97,7 @@ class Draft:
         distinct: list[Any] = [tuple(dict.fromkeys(each)) for each in lists]
         is_complete = kind not in ("requirements", "environment.yml", "pyproject.toml")
         rest: list[Any] = [self.python, self.preferred_python, is_complete, tuple(self.checksums)]
+        rest.append(tuple(sorted(self.hashed - {each.name for each in self.checksums})))
         return Project(self.path, kind, *distinct, *rest)
 
     @property
@@ -166,8 +169,10 @@ class Draft:
         return f"{requirement} ; {' and '.join(terms)}"
 
     def accept(self, name: str, version: str, written: str, place: str = "") -> None:
-        """`written` is as in sha256:ab12. Other algorithms are passed over. `place` ends in the file's name."""
+        """`written` is as in sha256:ab12. `place` ends in the file's name."""
         algorithm, _, digest = written.lower().partition(":")
+        if digest:
+            self.hashed.add(canonicalize_name(name))
         if algorithm == "sha256":
             file = unquote(re.split(r"[/\\]", re.split("[#?]", place)[0])[-1])
             self.checksums.append(Checksum(canonicalize_name(name), version, digest, file))

@@ -218,9 +218,9 @@ def read_pylock(draft: Draft, document: Table) -> None:
             f"{f'{each.vcs.type}+' if each.vcs else ''}{getattr(direct, 'url', None) or direct.path}" if direct else ""
         )
         for file in filter(None, (*(each.wheels or ()), each.sdist, each.archive)):
-            if digest := file.hashes.get("sha256"):
-                where = getattr(file, "name", None) or file.url or file.path
-                draft.accept(each.name, str(each.version or ""), f"sha256:{digest}", str(where))
+            where = getattr(file, "name", None) or file.url or file.path
+            for algorithm, digest in file.hashes.items():
+                draft.accept(each.name, str(each.version or ""), f"{algorithm}:{digest}", str(where))
         wheels = [] if each.sdist else [wheel.filename for wheel in each.wheels or ()]
         pins.append(
             _Pin(each.name, str(each.version or ""), pythons, each.index or _home_of(each.wheels), place, (), wheels)
