@@ -16,7 +16,7 @@ from installer.utils import get_launcher_kind
 
 from gpu_stack.cli.grammar import options_of
 from tests.support.github_runner import Job, StepFailed, load
-from tests.support.indexes import publish, publish_onnxruntime
+from tests.support.indexes import publish, publish_onnxruntime, unset_pip_and_uv
 from tests.support.pages import examples, page_text
 from tests.support.real import CHECKOUT
 from tests.support.requirements import ON_WINDOWS, needs_python_3_11, posix_only, require_program
@@ -77,8 +77,7 @@ def test_the_next_job_downloads_nothing_unless_the_plan_differs(action, mirror, 
 @once_is_enough
 @needs_python_3_11
 def test_later_steps_run_in_the_venv(action, mirror, tmp_path, monkeypatch):
-    for name in [name for name in os.environ if name.startswith(("PIP_", "UV_"))]:
-        monkeypatch.delenv(name)
+    unset_pip_and_uv(monkeypatch)
     publish(mirror, "numpy", "2.3.0")
     publish_onnxruntime(mirror)
     job = new_job(tmp_path)

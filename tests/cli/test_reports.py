@@ -1,6 +1,5 @@
 """What is shown unasked, and what is left to --verbose."""
 
-import os
 from dataclasses import replace
 
 from gpu_stack import api
@@ -8,7 +7,7 @@ from gpu_stack.cli.reports import plan_lines, undo_lines
 from gpu_stack.host.system import user_places
 from gpu_stack.verify.child import Ending
 from tests.support.in_process import run
-from tests.support.indexes import publish, publish_onnxruntime
+from tests.support.indexes import publish, publish_onnxruntime, unset_pip_and_uv
 from tests.support.mirror import STACK
 from tests.support.requirements import needs_python_3_11, posix_only
 
@@ -33,8 +32,7 @@ def test_an_install_is_a_few_lines_and_nothing_is_lost(mirror, tmp_path):
 @posix_only("it is the same text, and making an environment is slow under Wine")
 @needs_python_3_11
 def test_added_packages_are_counted_but_a_replaced_one_is_named(mirror, tmp_path, monkeypatch):
-    for name in [name for name in os.environ if name.startswith(("PIP_", "UV_"))]:
-        monkeypatch.delenv(name)
+    unset_pip_and_uv(monkeypatch)
     helpers, venv = [f"helper-{letter}" for letter in "abcde"], tmp_path / "v"
     for name in helpers:
         publish(mirror, name, "1.0")

@@ -11,7 +11,7 @@ import pytest
 
 from gpu_stack.cli.grammar import OPTIONS
 from tests.support.guides import describe, enter_project, follow_guide
-from tests.support.indexes import publish, publish_onnxruntime, publish_torch
+from tests.support.indexes import publish, publish_onnxruntime, publish_torch, unset_pip_and_uv
 from tests.support.mirror import home_snapshot
 from tests.support.pages import examples, page_text
 from tests.support.projects import know_only
@@ -23,8 +23,7 @@ pytestmark = posix_only("the quoted paths and commands are those of Linux")
 @pytest.fixture
 def project(mirror, monkeypatch):
     know_only(mirror, monkeypatch)
-    for name in [name for name in os.environ if name.startswith(("PIP_", "UV_"))]:
-        monkeypatch.delenv(name)
+    unset_pip_and_uv(monkeypatch)
     monkeypatch.setenv("GPU_STACK_VENDOR_INDEX", f"torch={mirror.url('torch/{flavour}')}")
     publish(mirror, "numpy", "2.3.0")
     publish_onnxruntime(mirror, "1.32.0")

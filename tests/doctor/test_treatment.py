@@ -13,7 +13,7 @@ from tests.support import command
 from tests.support.compile import library_name
 from tests.support.examining import examine
 from tests.support.in_process import ask, refusal, run
-from tests.support.indexes import publish, publish_onnxruntime
+from tests.support.indexes import publish, publish_onnxruntime, unset_pip_and_uv
 from tests.support.layouts import make_tree
 from tests.support.mirror import MACHINE, STACK, home_snapshot
 from tests.support.projects import know_only
@@ -31,8 +31,7 @@ FIX = ("doctor", "--fix", *MACHINE)
 @pytest.fixture(autouse=True)
 def only_the_mirrors_releases(mirror, monkeypatch, tmp_path):
     know_only(mirror, monkeypatch)
-    for name in [name for name in os.environ if name.startswith(("PIP_", "UV_"))]:
-        monkeypatch.delenv(name)
+    unset_pip_and_uv(monkeypatch)
     monkeypatch.chdir(tmp_path)
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 import tarfile
 from urllib.parse import quote
 
@@ -9,6 +10,12 @@ from tests.support import packing
 from tests.support.standins import TORCH
 
 ONNX_RUNTIME = "def get_available_providers():\n    return {!r}\n"
+
+
+def unset_pip_and_uv(monkeypatch):
+    """Their variables may name this machine's own indexes."""
+    for name in [name for name in os.environ if name.startswith(("PIP_", "UV_"))]:
+        monkeypatch.delenv(name)
 
 
 def publish(mirror, name, version, requires=(), files=None, *, index="wheels", hashed=True, tag="py3-none-any"):

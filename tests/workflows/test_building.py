@@ -16,7 +16,7 @@ import pytest
 from gpu_stack.model.artifacts import Artifact
 from gpu_stack.venvs.sdists import read_source
 from tests.support.in_process import ask, refusal
-from tests.support.indexes import publish, publish_file, publish_torch, source_archive
+from tests.support.indexes import publish, publish_file, publish_torch, source_archive, unset_pip_and_uv
 from tests.support.mirror import MACHINE, home_snapshot, library_file
 from tests.support.requirements import posix_only
 from tests.support.snapshot import snapshot
@@ -46,8 +46,7 @@ with_gcc = posix_only("The plan asks for MSVC")
 
 @pytest.fixture(autouse=True)
 def index(mirror, monkeypatch, tmp_path):
-    for name in [name for name in os.environ if name.startswith(("PIP_", "UV_"))]:
-        monkeypatch.delenv(name)
+    unset_pip_and_uv(monkeypatch)
     monkeypatch.setenv("GPU_STACK_VENDOR_INDEX", f"torch={mirror.url('torch/{flavour}')}")
     monkeypatch.chdir(tmp_path)
     publish(mirror, "numpy", "2.0")

@@ -1,17 +1,14 @@
 """--venv, with the real uv, tiny wheels on a loopback index, and stand-in libraries for the stack."""
 
-import os
-
 import pytest
 
-from tests.support.indexes import publish, publish_onnxruntime, publish_torch
+from tests.support.indexes import publish, publish_onnxruntime, publish_torch, unset_pip_and_uv
 from tests.support.venvs import empty_venv
 
 
 @pytest.fixture(autouse=True)
 def index(mirror, monkeypatch, tmp_path):
-    for name in [name for name in os.environ if name.startswith(("PIP_", "UV_"))]:
-        monkeypatch.delenv(name)
+    unset_pip_and_uv(monkeypatch)
     monkeypatch.setenv("GPU_STACK_VENDOR_INDEX", f"torch={mirror.url('torch/{flavour}')}")
     monkeypatch.chdir(tmp_path)
     for version in ("1.26.4", "2.3.0"):
