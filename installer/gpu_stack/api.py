@@ -16,8 +16,7 @@ from gpu_stack.model.progress import Progress
 from gpu_stack.model.results import Cleared, Installed, Listing, Plan, Switched, Undone
 
 if TYPE_CHECKING:
-    from gpu_stack.doctor.machine.examination import Examination
-    from gpu_stack.doctor.treatment import Step, Treatment
+    from gpu_stack.doctor.results import Examination, Step, Treatment
 
 __all__ = [
     "CheckError",
@@ -110,12 +109,13 @@ def install(
 
 def doctor(options: Options = _DEFAULTS, log: BinaryIO | Path | str | None = None) -> "Examination":
     """What is wrong with this machine, or with what a log shows. `log` is its path, or an open binary file."""
-    from gpu_stack.doctor.machine.examination import Examination, examine
-
     options = _checked(options)
     if log is None:
+        from gpu_stack.doctor.machine.examination import examine
+
         return examine(options)
     from gpu_stack.doctor.logs.diagnosis import diagnose
+    from gpu_stack.doctor.results import Examination
 
     machine = detect(options)
     return Examination(machine, None, diagnose(log, machine, options), options)

@@ -1,19 +1,20 @@
 """Carries out the findings' fixes: joins those that would undo each other, plans them all, asks once, and runs them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from gpu_stack.doctor.fixes import meets
-from gpu_stack.doctor.machine.examination import Examination, examine
+from gpu_stack.doctor.machine.examination import examine
+from gpu_stack.doctor.results import RESTORING, Examination, Step, Treatment
 from gpu_stack.errors import GpuStackError, InputError
 from gpu_stack.host.pasting import command_line
 from gpu_stack.model.artifacts import PROFILES
 from gpu_stack.model.findings import Finding, Fix
 from gpu_stack.model.options import Options
 from gpu_stack.model.progress import Progress
-from gpu_stack.model.results import Installed, Plan
+from gpu_stack.model.results import Plan
 from gpu_stack.workflows.install import install
 from gpu_stack.workflows.planning import make_plan
 from gpu_stack.workflows.preflight import check_install
@@ -26,44 +27,8 @@ from gpu_stack.workflows.venvs import recover_venv
 # These say where files come from, and no fix shows them.
 _FETCHING = ("source", "index_url", "conda_channel", "nvidia_url", "vendor_index", "offline", "cache_dir", "link_mode")
 _DESCRIBING = ("driver", "gpu", "platform", "machine")
-# They put a stack back as it was, so they go before whatever adds to it.
-_RESTORING = ("interrupted-transaction", "files-altered")
 _DEFAULT = "the default stack"
 _YOURS = "Run it yourself if you mean to."
-
-
-@dataclass(frozen=True)
-class Step:
-    """One command, for one finding or several."""
-
-    fix: Fix
-    findings: tuple[Finding, ...]
-    status: Literal["planned", "done", "failed", "left"] = "planned"
-    reason: str = ""
-    """Why it failed, or was left to the user."""
-    plan: Plan | None = None
-    """Of an install."""
-    installed: Installed | None = None
-    changed: bool = False
-
-    @property
-    def would_change(self) -> bool:
-        return self.status == "planned" and (self.plan is None or self.plan.would_change or self.plan.interrupted)
-
-    @property
-    def is_restoring(self) -> bool:
-        return self.findings[0].code in _RESTORING
-
-
-@dataclass(frozen=True)
-class Treatment:
-    steps: tuple[Step, ...]
-    remaining: tuple[Finding, ...]
-    """The errors that are not mended."""
-
-    @property
-    def changed(self) -> bool:
-        return any(step.changed for step in self.steps)
 
 
 def treat(examination: Examination, progress: Progress, confirm: Callable[[Sequence[Step]], None]) -> Treatment:
@@ -87,7 +52,7 @@ class _Treating:
 
     def plan(self, findings: Sequence[Finding]) -> list[Step]:
         grouped: dict[Fix, list[Finding]] = {}
-        for finding in sorted(findings, key=lambda each: each.code not in _RESTORING):
+        for finding in sorted(findings, key=lambda each: each.code not in RESTORING):
             if finding.fix and finding.severity != "info":
                 grouped.setdefault(finding.fix, []).append(finding)
         steps: list[Step] = []

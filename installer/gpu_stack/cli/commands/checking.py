@@ -31,8 +31,7 @@ from gpu_stack.workflows.stacks import contents_of, describe
 
 if TYPE_CHECKING:
     from gpu_stack.doctor.machine.copies import Copy
-    from gpu_stack.doctor.machine.examination import Examination
-    from gpu_stack.doctor.treatment import Step
+    from gpu_stack.doctor.results import Examination, Step
 
 
 def detect_command(call: Invocation) -> int:

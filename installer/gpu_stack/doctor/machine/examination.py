@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 from gpu_stack.detect.toolkits import selected_places
@@ -21,9 +21,9 @@ from gpu_stack.doctor.machine.loader import (
 )
 from gpu_stack.doctor.machine.reach import Reach
 from gpu_stack.doctor.machine.surroundings import compiler_findings, variable_findings
+from gpu_stack.doctor.results import Examination
 from gpu_stack.errors import NoFitError
 from gpu_stack.model.findings import MUSL, Finding, gravest_first
-from gpu_stack.model.machine import Machine
 from gpu_stack.model.options import Options
 from gpu_stack.model.request import PackageRequirement, Request, Target
 from gpu_stack.model.versions import major, shorten
@@ -35,17 +35,6 @@ from gpu_stack.verify.stack import check_files
 from gpu_stack.workflows.mending import with_repair
 
 _ANOTHER = "`install-gpu-stack plan` shows a stack that fits this machine as it is."
-
-
-@dataclass(frozen=True)
-class Examination:
-    machine: Machine
-    copies: tuple[Copy, ...] | None
-    """None when this machine was not inspected."""
-    findings: tuple[Finding, ...]
-    options: Options = field(repr=False)
-    is_of_environments: bool = False
-    """It looked at what some Python environments load, and at nothing else."""
 
 
 def examine(options: Options) -> Examination:
