@@ -277,3 +277,8 @@ def test_odd_letters_and_numbers_raise_nothing(diagnose):
 def test_another_packages_notice_does_not_hide_the_error(diagnose, notice):
     error, warning = diagnose(f"{notice}\nRuntimeError: CUDA error: invalid argument")
     assert (error.code, warning.severity, warning.needs) == ("call-refused", "warning", {})
+
+
+def test_a_files_name_does_not_stick_to_the_line_before(diagnose):
+    log = 'nvcc -c a.cu -o a.o\na.cu(9): error: expected a ";"\n1 error detected in the compilation of "a.cu".'
+    assert "a line of a.cu." in diagnose(log)[0].message

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 from gpu_stack.doctor.logs.matching import LogMatch, Pattern, WordFilter, expanded, squeeze, surroundings
-from gpu_stack.doctor.logs.reading import without_labels, without_time
+from gpu_stack.doctor.logs.reading import without_advice, without_labels, without_time
 from gpu_stack.doctor.logs.rules import Rule, all_rules, common
 from gpu_stack.doctor.logs.statuses import status_in
 
@@ -51,7 +51,7 @@ class Excerpt:
             left_out = set(costly[_LONG_LINES_AT_EACH_END:-_LONG_LINES_AT_EACH_END])
             for line in dict.fromkeys([*lines[:_LINES_AT_EACH_END], *lines[-_LINES_AT_EACH_END:]]):
                 if line not in left_out:
-                    yield without_time(" ".join(line.split())), places[line]
+                    yield without_advice(without_time(" ".join(line.split()))), places[line]
 
 
 def _ends(line: str) -> list[str]:

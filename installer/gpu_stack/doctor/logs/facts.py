@@ -39,7 +39,8 @@ class Facts:
         self.context = context
         self.catalog = adviser.catalog
         self._values = {name: value for seen in reversed([*own, *context]) for name, value in seen.values.items()}
-        self._near = "\n".join(seen.values["near"] for seen in own[:3])
+        # An exact text is found in joined lines, where a file's name may have stuck to the word before it.
+        self._near = "\n".join(seen.values["near"] for seen in sorted(own[:3], key=lambda seen: seen.is_exact))
         self._installed = _installed(adviser, self._values.get("framework"))
         if self._installed and self._installed.framework:
             self._values.setdefault("framework", self._installed.framework)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from gpu_stack.doctor.logs.reading import plain, unwrap
+from gpu_stack.doctor.logs.reading import is_advice, plain, unwrap
 from gpu_stack.model.versions import version_key
 from gpu_stack.tables import load_manifest
 from gpu_stack.tables.libraries import parse_library_name, stems_pattern
@@ -99,7 +99,7 @@ class Pattern:
         """Each match with its values. Of matches that read the same, only the first."""
         seen = set()
         for hit in self._pattern.finditer(text):
-            if hit.groups() not in seen:
+            if hit.groups() not in seen and not is_advice(hit):
                 seen.add(hit.groups())
                 values = {name: _kind_of(name).read(value) for name, value in hit.groupdict().items()}
                 if all(values.values()):

@@ -31,6 +31,14 @@ _LABELS = re.compile(
 )
 _TIME = re.compile(r"^\[?(?:[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}[ T])?[0-9]{2}:[0-9]{2}:[0-9]{2}[0-9.,]*Z?\]?(?::| -)? ")
 
+# Advice mentions an error that need not have happened.
+_SUPPOSING = (
+    r"(?:[Ii]f|When|Should) you (?:\w+ )?(?:encounter|get|see|hit|meet|run into)|To (?:avoid|prevent)|In case of"
+)
+_ADVICE = re.compile(rf"\b(?:{_SUPPOSING}) (?:(?! because )[^.,:;])*")
+_ADVICE_BEFORE = re.compile(rf"(?:{_SUPPOSING}) (?:an? |the )?(?:error |message )?$")
+_ADVICE_REACH = 70
+
 
 def read_passages(stream: BinaryIO) -> Iterator[str]:
     """Each passage starts with the end of the one before, so that no message is cut in two.
@@ -76,6 +84,15 @@ def without_labels(passage: str) -> str:
 
 def without_time(line: str) -> str:
     return _TIME.sub("", line)
+
+
+def without_advice(line: str) -> str:
+    return _ADVICE.sub("", line)
+
+
+def is_advice(hit: re.Match[str]) -> bool:
+    """For joined lines, where the end of a sentence is not known."""
+    return bool(_ADVICE_BEFORE.search(hit.string, max(0, hit.start() - _ADVICE_REACH), hit.start()))
 
 
 def unwrap(passage: str) -> str:
