@@ -136,8 +136,10 @@ def test_across_filesystems_the_archives_are_kept_and_an_explicit_mode_warns(mir
 def test_entries_are_neither_made_nor_believed_where_others_can_write(mirror, home, mode):
     install(home / "a")
     user_places().cache.chmod(mode)
-    refusal(*STACK, "--prefix", home / "b", "--offline", status=4)
+    error = refusal(*STACK, "--prefix", home / "b", "--offline", status=4)
+    assert error["code"] == "not-cached" and "only as unpacked files" in error["message"]
     install(home / "b")
+    install(home / "c", "--offline")
     assert cudnn_in(home / "b").stat().st_nlink == 1
     assert unpacked() == {False, True}
 

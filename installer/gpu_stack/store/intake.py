@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO, TypeVar, cast
 
 from gpu_stack.archives.reader import Member, Source, read_members
-from gpu_stack.errors import Cancelled, DiskError, InputError
+from gpu_stack.errors import Cancelled, DiskError, DownloadError, InputError
 from gpu_stack.fetch.downloader import Download, needs_network
 from gpu_stack.fetch.stream import Abandoned, ArchiveStream, TooSlow, can_stream
 from gpu_stack.host import files, sharing
@@ -114,6 +114,8 @@ class Intake:
                     return self._from(entry, stage)
             if self._store.has(artifact):
                 self._note_damage(download)
+            elif self._offline and self._store.distrusts(artifact) and not self._store.cache.has(artifact):
+                raise _only_unpacked(artifact.file, self._store.cache.folder)
             if not self.shares:
                 download.begin()
                 return download.checked(lambda: stage(download.open))
@@ -208,3 +210,12 @@ class Intake:
             for arrival in [*self._arrivals.values()]:
                 if arrival.is_waiting:
                     arrival.download.begin()
+
+
+def _only_unpacked(file: str, cache: Path) -> DownloadError:
+    return DownloadError(
+        "not-cached",
+        f"The cache {cache} has {file} only as unpacked files. Someone else could have changed those, so they are "
+        "not used, and --offline forbids downloading it.",
+        "Run the command once without --offline. A cache for several users is filled with --link-mode copy.",
+    )

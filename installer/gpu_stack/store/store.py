@@ -48,7 +48,14 @@ class Store:
 
     def has(self, artifact: Artifact) -> bool:
         """Whether there seems to be an entry. Its files are checked when they are used."""
-        return self.takes(artifact) and os.path.isdir(self.folder_of(str(artifact.sha256))) and self._is_trusted()
+        return self._has_folder(artifact) and self._is_trusted()
+
+    def distrusts(self, artifact: Artifact) -> bool:
+        """Whether there is an entry that someone else could have changed."""
+        return self._has_folder(artifact) and not self._is_trusted()
+
+    def _has_folder(self, artifact: Artifact) -> bool:
+        return self.takes(artifact) and os.path.isdir(self.folder_of(str(artifact.sha256)))
 
     def entry(self, artifact: Artifact) -> "Entry | None":
         from gpu_stack.store.entries import Entry
