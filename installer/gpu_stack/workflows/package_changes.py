@@ -68,7 +68,8 @@ def held_to_checksums(wheel: Artifact, allowed: Sequence[Allowed], provider: Art
             wheel = replace(wheel, sha256=min(digests))
         elif not wheel.sha256 and digests:
             # Only its bytes tell which of them it is.
-            provider.progress.step(f"Fetching {wheel.file}, to compare it with the project's hashes")
+            if provider.must_download(wheel):
+                provider.progress.step(f"Fetching {wheel.file}, to compare it with the project's hashes")
             path = provider.fetch(wheel)
             wheel = replace(wheel, sha256=sha256_of(path), path=path)
         if wheel.sha256 not in digests:

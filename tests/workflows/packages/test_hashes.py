@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.in_process import ask, refusal
+from tests.support.in_process import ask, refusal, run
 from tests.support.indexes import publish
 from tests.support.mirror import MACHINE
 from tests.support.packages import PASCAL, TORCH, changes, codes, written
@@ -111,3 +111,9 @@ def test_hashes_that_are_not_compared_get_a_warning(venv, index, name):
     text = HASHED[name].format(digest="0" * 128, other="1" * 128, file=path.rpartition("/")[2])
     answer = ask("plan", *MACHINE, "--for", written(name, text.replace("sha256", "sha512")), "--venv", venv)
     assert "tool" in codes(answer)["hashes-not-compared"]["message"]
+
+
+def test_a_wheel_that_is_fetched_for_its_hash_is_announced_once(venv, index):
+    digest = hashlib.sha256(index.files[publish(index, "tool", "1.0", hashed=False)]).hexdigest()
+    needs = written("r.txt", f"tool==1.0 --hash=sha256:{'1' * 64} --hash=sha256:{digest}")
+    assert run("plan", *MACHINE, "--for", needs, "--venv", venv, "--write-lock", "a.lock").text.count("Fetching") == 1
