@@ -15,7 +15,7 @@ _REACH = 160
 _MOST_MENTIONS = 4
 _SOURCE_CODE = re.compile(r"[=!]= ?[\w:.]*$|\b(?:case|return|except|define) [\w:.]*$")
 _FIELD_END = re.compile(
-    r"[:(),\[\]{}=;!<>]|\.(?: |$)| - | (?:at|in|when|while|on (?:CUDA|GPU)) | \S+\.(?:cuh?|h|cpp)\b"
+    r"[:(),\[\]{}=;!<>]|\.(?: |$)| - | (?:at|in|when|while|on (?:CUDA|GPU))(?: |$)| \S+\.(?:cuh?|h|cpp)\b"
 )
 _LEAD_IN = re.compile(r"(?:^|\b(?:error|status|returned|failed|with|code|[0-9]+) )(?=(.+))", re.IGNORECASE)
 _NUMBER = re.compile(
