@@ -15,8 +15,9 @@ import pytest
 from gpu_stack import api
 from gpu_stack.errors import CheckError
 from gpu_stack.host.system import current_platform, disk_of, user_places
+from gpu_stack.model.progress import Progress
 from gpu_stack.transaction.log import Logged
-from gpu_stack.workflows import deployment, pythons, records, users
+from gpu_stack.workflows import deployment, pythons, records, runs, upgrading, users
 from gpu_stack.workflows.records import record_of
 from tests.support import command
 from tests.support.faults import Dead, Fault, power_off, watching
@@ -273,6 +274,24 @@ def test_a_named_folder_is_upgraded_where_it_is_and_a_lock_is_not(tmp_path):
     assert (answer["prefix"], answer["cuda"]) == (str(named[1]), "13.0.2")
     ask("rollback")
     assert snapshot(named[1], [".gpu-stack"]) == before
+
+
+def test_another_stacks_upgrade_that_was_only_running_is_no_change(tmp_path, monkeypatch):
+    idle, busy = tmp_path / "idle", tmp_path / "busy"
+    for prefix in (idle, busy):
+        ask(*MACHINE, *RUNTIME, "--prefix", prefix, "--env", "none")
+    with ExitStack() as other_run:
+        locked = other_run.enter_context(runs.changing(busy, Progress()))
+        other_run.enter_context(locked.begin("upgrade"))
+        awaited = []
+
+        def once_it_has_ended(prefix, *rest, **options):
+            awaited.append(prefix)
+            other_run.close()
+            return runs.changing(prefix, *rest, **options)
+
+        monkeypatch.setattr(upgrading, "changing", once_it_has_ended)
+        assert (ask("upgrade", idle, *MACHINE)["changed"], awaited) == (False, [busy])
 
 
 def test_stacks_with_no_record_list_upgrade_and_go(tmp_path, env, monkeypatch):

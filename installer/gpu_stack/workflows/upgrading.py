@@ -54,10 +54,12 @@ def upgrade(options: Options, name: str | None, progress: Progress, confirm: Cal
 def _recover(progress: Progress) -> bool:
     """A half-made stack may have taken the default and the hooks already, so it goes before anything is read."""
     halted = [each for each in marked_prefixes() if any(one.kind == "upgrade" for one in read_state(each).interrupted)]
+    recovered = False
     for prefix in halted:
-        with changing(prefix, progress, create=False):
-            pass
-    return bool(halted)
+        # What looked interrupted may have been running, and have finished by the time we hold the lock.
+        with changing(prefix, progress, create=False) as locked:
+            recovered |= bool(locked.recovered)
+    return recovered
 
 
 class _Planner:
